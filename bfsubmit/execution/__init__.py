@@ -1,0 +1,1 @@
+"""Runs jobs exactly once on any executor. Knows nothing of SOAP or workunits."""

@@ -1,0 +1,243 @@
+"""Submits the jobs that are ready: files, then the journal, then the back end."""
+
+import contextlib
+import errno
+import itertools
+import re
+import secrets
+import traceback
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import attrs
+
+from bfsubmit import units
+from bfsubmit.clock import Backoff, Clock
+from bfsubmit.errors import BfsubmitError, Unavailable, one_line
+from bfsubmit.execution.entry import Entry
+from bfsubmit.execution.executor import (
+    Accepted,
+    Deferred,
+    Executor,
+    Refused,
+    Reply,
+    Submission,
+    Unclear,
+)
+from bfsubmit.execution.job import Resources
+from bfsubmit.execution.journal import Event
+from bfsubmit.execution.outcome import Cause, Outcome
+from bfsubmit.execution.run import Run, ended
+from bfsubmit.execution.slots import Slots, slot_key
+from bfsubmit.execution.state import State
+from bfsubmit.execution.wrapper import submission_files
+from bfsubmit.masking import mask
+
+_LASTING_ERRORS = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
+
+
+def unique_name(label: str) -> str:
+    """Legal on every back end: Grid Engine is the strictest."""
+    word = re.sub(r"[^A-Za-z0-9]+", "-", label).strip("-")[:40]
+    return f"{word if word[:1].isalpha() else 'job' + word}-{secrets.token_hex(6)}"
+
+
+@attrs.define
+class _Congestion:
+    """A destination has no room for jobs of some kind."""
+
+    backoff: Backoff
+    batch: int
+    reason: str
+
+
+class Dispatcher:
+    """`submitted` hears of each entry that has a new live attempt."""
+
+    def __init__(self, state: State, clock: Clock, submitted: Callable[[Run, Entry], None]) -> None:
+        self._state = state
+        self._clock = clock
+        self._submitted = submitted
+        self._slots = Slots(state)
+        self._congestion: dict[tuple[Executor, Resources], _Congestion] = {}
+        self._members: dict[Executor, Sequence[Executor]] = {}
+        self._full: set[tuple[str, int]] = set()
+        self._paused: str | None = None
+
+    def begin(self) -> None:
+        """Look afresh at what other processes may have changed."""
+        self._full.clear()
+        self._paused = self._state.paused()
+
+    def dispatch(self, run: Run) -> None:
+        """Submit what there is room for, and journal why the rest waits."""
+        held = ""
+        for (executor_key, resources, label), like in list(run.ready().items()):
+            if self._paused is not None:
+                held = f"Submissions are paused: {self._paused}"
+                break
+            pool = run.executor(executor_key)
+            reasons = [self._fill(run, pool, d, resources, label, like) for d in self._order(pool)]
+            if like and (reason := mask(next(filter(None, reasons), ""))):
+                held = held or reason
+                self._expire(run, like.values(), reason)
+        if held and run.ready() and held != run.held:
+            run.log(held)
+            run.commit([{"event": "held", "reason": held}])
+
+    def recount(self, run: Run) -> None:
+        """Give back the slots of the run's attempts that have ended."""
+        for key in set(run.slots.values()):
+            self._slots.reserve(key, 0, run.id, _held(run, key), 0)
+
+    def _order(self, pool: Executor) -> Sequence[Executor]:
+        if pool not in self._members:
+            self._members[pool] = pool.destinations()
+        members = self._members[pool]
+        if len(members) == 1:
+            return members
+        return sorted(members, key=lambda m: self._slots.used(slot_key(m)) / (m.max_running or 1))
+
+    def _fill(
+        self,
+        run: Run,
+        pool: Executor,
+        destination: Executor,
+        resources: Resources,
+        label: str,
+        like: Mapping[str, Entry],
+    ) -> str:
+        """Submit like jobs to one destination until it takes no more. Returns why not."""
+        while like:
+            congestion = self._congestion.get((destination, resources))
+            if congestion and not congestion.backoff.due:
+                return congestion.reason
+            # Journalled before a slot is taken, so that whoever adopts the run gives it back.
+            key, introduction = run.introduce(destination)
+            run.commit(introduction)
+            size = min(len(like), congestion.batch) if congestion else len(like)
+            for capped in dict.fromkeys([destination, pool]):
+                if not (size := self._reserve(run, capped, size)):
+                    if capped != destination:
+                        self.recount(run)
+                    return f"Waiting for a free slot (max_running is {capped.max_running})."
+            entries = list(itertools.islice(like.values(), size))
+            size, reply = self._submit(run, key, label, entries)
+            self.recount(run)
+            if isinstance(reply, Deferred | Unclear):
+                # A submit limit may refuse a whole array and yet take half of it.
+                backoff = congestion.backoff if congestion else Backoff(self._clock, 1, 60)
+                backoff.postpone()
+                batch = max(1, size // 2) if isinstance(reply, Deferred) else size
+                reason = f"{destination.title} takes no jobs now: {reply.reason}"
+                self._congestion[destination, resources] = _Congestion(backoff, batch, reason)
+            elif congestion:
+                congestion.backoff.reset()
+                congestion.batch *= 2
+                if not like:
+                    del self._congestion[destination, resources]
+        return ""
+
+    def _reserve(self, run: Run, executor: Executor, wanted: int) -> int:
+        if not (cap := executor.max_running):
+            return wanted
+        key = slot_key(executor)
+        if (key, cap) in self._full:
+            return 0
+        granted = self._slots.reserve(key, cap, run.id, _held(run, key), wanted)
+        if not granted:
+            self._full.add((key, cap))
+        return granted
+
+    def _submit(self, run: Run, key: str, label: str, entries: list[Entry]) -> tuple[int, Reply]:
+        destination, name = run.executor(key), unique_name(label)
+        try:
+            entries = entries[: destination.max_batch]
+            jobs = [run.next_job(entry) for entry in entries]
+            workspace = destination.workspace
+            workspace.put(name, submission_files(jobs, contained=destination.contained))
+        except Exception as error:
+            failure = _staging_failure(run, destination, name, error)
+            if isinstance(failure, Refused):
+                run.commit(_refusals(entries, failure.reason))
+            return len(entries), failure
+        keys = tuple(job.key for job in jobs)
+        submission = Submission(name=name, jobs=jobs, folder=f"{workspace.root}/{name}")
+        run.commit([{"event": "submitting", "name": name, "destination": key, "keys": keys}])
+        try:
+            reply = _ask(run, destination, submission)
+            if isinstance(reply, Accepted):
+                ids = dict(zip(keys, reply.ids or [""] * len(keys), strict=True))
+                run.commit([{"event": "accepted", "ids": ids, "handle": reply.handle}])
+            elif not isinstance(reply, Unclear):
+                self._take_back(run, destination, entries, reply)
+        finally:
+            for entry in entries:
+                if entry.live:
+                    self._submitted(run, entry)
+        return len(entries), reply
+
+    def _take_back(
+        self, run: Run, destination: Executor, entries: list[Entry], reply: Refused | Deferred
+    ) -> None:
+        """A "no" is believed only once the claims are ours: a parser may have misread it."""
+        attempts = {entry.attempts[-1].id: entry for entry in entries}
+        name = entries[0].attempts[-1].name
+        records = destination.workspace.withdraw(attempts)
+        won = [entry for attempt, entry in attempts.items() if records[attempt].withdrawn]
+        if isinstance(reply, Refused):
+            run.commit(_refusals(won, f"{destination.title} refused it: {reply.reason}"))
+        elif won:
+            run.commit([{"event": "deferred", "keys": [entry.job.key for entry in won]}])
+            if len(won) == len(entries):
+                destination.workspace.delete([name])
+
+    def _expire(self, run: Run, entries: Collection[Entry], reason: str) -> None:
+        events = []
+        for entry in entries:
+            limit = entry.job.retry.max_wait
+            # The oldest come first, and like jobs share their limit in all but rare cases.
+            if not limit or self._clock.now() - entry.pending_since < limit.total_seconds():
+                break
+            detail = f"not submitted after {units.format_duration(limit)}. {reason}"
+            events.append(ended(entry.job.key, Outcome(cause=Cause.WAITED, detail=detail)))
+        run.commit(events)
+
+
+def _held(run: Run, key: str) -> int:
+    keys = {executor for executor, slots in run.slots.items() if slots == key}
+    return sum(e.executor in keys or e.attempts[-1].destination in keys for e in run.live.values())
+
+
+def _ask(run: Run, destination: Executor, submission: Submission) -> Reply:
+    try:
+        reply = destination.submit(submission)
+    except (Unavailable, OSError) as error:
+        reply = Unclear(one_line(error))
+    except BfsubmitError as error:
+        reply = Refused(one_line(error))
+    except Exception as error:
+        run.log(traceback.format_exc())
+        reply = (Refused if destination.shares_claims else Unclear)(one_line(error))
+    said = "accepted" if isinstance(reply, Accepted) else f"{type(reply).__name__}: {reply.reason}"
+    run.log(f"Submitted {submission.name} ({submission.size}) to {destination.title}: {said}")
+    return reply
+
+
+def _staging_failure(
+    run: Run, destination: Executor, name: str, error: Exception
+) -> Refused | Deferred:
+    if not isinstance(error, BfsubmitError | OSError):
+        run.log("".join(traceback.format_exception(error)))
+    if isinstance(error, Unavailable):
+        return Deferred(one_line(error))
+    if not isinstance(error, OSError):
+        return Refused(one_line(error))
+    with contextlib.suppress(OSError, BfsubmitError):
+        destination.workspace.delete([name])
+    reason = f"work_dir cannot be written to: {error.strerror}: {destination.work_dir}"
+    return Refused(reason) if error.errno in _LASTING_ERRORS else Deferred(reason)
+
+
+def _refusals(entries: Sequence[Entry], reason: str) -> list[Event]:
+    outcome = Outcome(cause=Cause.REFUSED, detail=mask(reason), never_started=True)
+    return [ended(entry.job.key, outcome) for entry in entries]
