@@ -1,0 +1,1 @@
+"""Talks to B-Fabric. Knows no scheduler."""
