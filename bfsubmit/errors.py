@@ -17,6 +17,10 @@ class Unavailable(BfsubmitError):
     """An outside system could not be asked. That says nothing about any job: try again later."""
 
 
+def missing_extra(extra: str) -> ConfigError:
+    return ConfigError(f"This needs more packages: pip install 'bfsubmit[{extra}]'")
+
+
 def one_line(error: BaseException) -> str:
     """Our own errors speak for themselves; others need their type."""
     text = " ".join(str(error).split())

@@ -16,11 +16,18 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "demo": "run a small workunit against a mock B-Fabric",
+    "doctor": "check the installation, and say how to mend it",
+    "register": "upload this submitter, or the master, to B-Fabric",
+    "master": "what the server starts: fetch a job's executable and run it",
+    "status": "show runs and jobs, and why one is stuck",
+    "logs": "show a job's output",
+    "page": "write a run's monitoring page, or the index of all runs",
     "watch": "supervise all unfinished runs of this submitter",
     "cancel": "end one job, or a whole run",
     "resubmit": "run again what is not done, as B-Fabric's button does",
     "pause": "hold new submissions",
     "unpause": "let submissions go on",
+    "workflow": "run, follow or kill a MOTEUR workflow",
 }
 
 

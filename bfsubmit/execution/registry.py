@@ -16,6 +16,13 @@ GROUP = "bfsubmit.executors"
 BUILT_IN = {
     "local": "bfsubmit.executors.local:Local",
     "gridengine": "bfsubmit.executors.gridengine:GridEngine",
+    "slurm": "bfsubmit.executors.slurm:Slurm",
+    "ssh": "bfsubmit.executors.ssh:Ssh",
+    "drmaa": "bfsubmit.executors.drmaa:Drmaa",
+    "ec2": "bfsubmit.executors.amazon.ec2:Ec2",
+    "aws-batch": "bfsubmit.executors.amazon.batch:AwsBatch",
+    "grid": "bfsubmit.executors.grid:Grid",
+    "pilot": "bfsubmit.executors.pilot:Pilot",
 }
 
 

@@ -19,22 +19,36 @@ from bfsubmit.execution.executor import (
 from bfsubmit.executors.scheduler import Row, Scheduler
 
 if TYPE_CHECKING:
+    from bfsubmit.executors.amazon.batch import AwsBatch
+    from bfsubmit.executors.amazon.ec2 import Ec2
+    from bfsubmit.executors.drmaa import Drmaa
+    from bfsubmit.executors.grid import Grid
     from bfsubmit.executors.gridengine import GridEngine
     from bfsubmit.executors.local import Local
+    from bfsubmit.executors.pilot import Pilot
+    from bfsubmit.executors.slurm import Slurm
+    from bfsubmit.executors.ssh import Ssh
 
 __all__ = [
     "Accepted",
     "Attempt",
+    "AwsBatch",
     "Deferred",
     "Directives",
+    "Drmaa",
+    "Ec2",
     "Executor",
+    "Grid",
     "GridEngine",
     "Local",
     "Phase",
+    "Pilot",
     "Refused",
     "Reply",
     "Row",
     "Scheduler",
+    "Slurm",
+    "Ssh",
     "Status",
     "Submission",
     "Unclear",

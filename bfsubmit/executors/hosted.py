@@ -39,3 +39,8 @@ class Hosted(Executor):
         if done.status:
             raise Unavailable(f"{argv[0]} failed: {done.complaint}")
         return done.stdout
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Reachable(Hosted):
+    """The base of executors whose commands may run on another machine."""

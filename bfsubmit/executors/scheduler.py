@@ -23,7 +23,7 @@ from bfsubmit.execution.executor import (
     Unclear,
 )
 from bfsubmit.execution.job import Resources
-from bfsubmit.executors.hosted import Hosted
+from bfsubmit.executors.hosted import Reachable
 
 _IDS_A_COMMAND = 1000
 
@@ -50,7 +50,7 @@ class Option:
 
 
 @attrs.frozen(kw_only=True, slots=False)
-class Scheduler(Hosted):
+class Scheduler(Reachable):
     """Submits like jobs as one array, and finds them by name in one listing."""
 
     index_variable: ClassVar[str]
