@@ -61,6 +61,16 @@ class Server:
 
 
 @attrs.frozen(kw_only=True)
+class Page:
+    """`[page]`: without it, monitoring pages stay private."""
+
+    folder: str | None = None
+    """Where pages are published."""
+    url: str | None = None
+    """The address under which that folder is served."""
+
+
+@attrs.frozen(kw_only=True)
 class Config(Tables):
     """A checked configuration. `Config()` is the empty one."""
 
@@ -68,6 +78,7 @@ class Config(Tables):
     keep: timedelta = timedelta(days=30)
     """How long a finished run and its jobs' folders are kept."""
     bfabric: Server = Server()
+    page: Page = Page()
     application: dict[str, Tables] = attrs.field(factory=dict)
     """By id or name. `limits`, `retry` and `job` have the site's values filled in."""
 
@@ -77,8 +88,9 @@ class Config(Tables):
         if (file := find_config(path)) is None:
             return cls()
         data = read_toml(file)
-        if isinstance(folder := data.get("state_dir"), str):
-            data["state_dir"] = str(file.parent / os.path.expanduser(folder))
+        for table, key in ((data, "state_dir"), (data.get("page"), "folder")):
+            if isinstance(table, dict) and isinstance(folder := table.get(key), str):
+                table[key] = str(file.parent / os.path.expanduser(folder))
         try:
             return cls.from_dict(data)
         except ConfigError as error:
