@@ -1,0 +1,1 @@
+"""Shows runs to people. It only reads them, and knows no workunit."""
