@@ -1,0 +1,1 @@
+"""The `grid` executor, with `grid.conf` and user proxies."""
