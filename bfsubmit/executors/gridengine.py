@@ -1,7 +1,5 @@
 """Grid Engine, through qsub, qstat, qacct and qdel."""
 
-import functools
-import logging
 import re
 import shlex
 import time
@@ -17,7 +15,7 @@ from bfsubmit.execution.job import Resources
 from bfsubmit.execution.outcome import Cause
 from bfsubmit.execution.workspace import Record
 from bfsubmit.executors import gridengine_options
-from bfsubmit.executors.scheduler import Option, Row, Scheduler
+from bfsubmit.executors.scheduler import Option, Row, Scheduler, indexes, unknown_state
 
 _EXPLAINED_AT_ONCE = 20
 _EXPLAINED_AFTER = 10
@@ -104,7 +102,7 @@ class GridEngine(Scheduler):
             phase = _phase(state)
             reason = reasons.get((job_id, phase), "on hold" if "h" in state else "")
             cause = Cause.NOT_STARTED if phase is Phase.STUCK else None
-            for index in _indexes(tasks):
+            for index in indexes(tasks):
                 task = f"{job_id}.{index}" if tasks else job_id
                 yield Row(name, index, Status(phase, task, cause, reason, queue.partition("@")[2]))
 
@@ -136,18 +134,12 @@ class GridEngine(Scheduler):
         return reasons
 
 
-@functools.cache
 def _phase(state: str) -> Phase:
     if "E" in state:
         return Phase.STUCK
     if set(state) - set("dhqwrtRsST"):
-        logging.getLogger(__name__).warning('Grid Engine state "%s" is taken as live.', state)
+        unknown_state(GridEngine.title, state)
     return Phase.QUEUED if "q" in state else Phase.RUNNING
-
-
-def _indexes(tasks: str) -> Iterator[int]:
-    for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", tasks or "1"):
-        yield from range(int(first), int(last or first) + 1, int(step or 1))
 
 
 def _end(fields: dict[str, str], attempt: Attempt) -> Status:

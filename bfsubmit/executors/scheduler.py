@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import logging
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,10 +23,12 @@ from bfsubmit.execution.executor import (
     Submission,
     Unclear,
 )
-from bfsubmit.execution.job import Resources
+from bfsubmit.execution.job import Resources, check_environment
 from bfsubmit.executors.hosted import Reachable
 
 _IDS_A_COMMAND = 1000
+# Only a "#" that begins a word, outside quotes, begins a comment.
+_BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|[^#]|(?<=\S)#)*+""")
 
 
 @attrs.frozen
@@ -46,7 +49,8 @@ class Option:
     words: tuple[str, ...]
     """The option as the submit command takes it."""
     meaning: Mapping[str, Any] | None = None
-    """The fields of `Resources` or `Directives` that it sets. `None` passes it on as it is."""
+    """The fields of `Resources` or `Directives` that it sets. `None` passes it on as it is.
+    A `"flag"` in it is passed on as well, and `"join": True` sends errors to the output."""
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -59,6 +63,8 @@ class Scheduler(Reachable):
     """The environment variable that holds the job's id."""
     id_pattern: ClassVar[str]
     """Matches a whole line of the submit command's output. Group 1 is the job's id."""
+    task_pattern: ClassVar[str] = "{job}.{index}"
+    """What the cancel command calls one task of an array."""
     deferred_pattern: ClassVar[str] = "(?!)"
     """Matches the complaints which mean "not now"."""
     unclear_pattern: ClassVar[str] = "(?!)"
@@ -85,9 +91,9 @@ class Scheduler(Reachable):
         """The ends of tasks that are no longer listed. Give nothing if that cannot be known."""
         return ()
 
-    def task_id(self, job_id: str, index: int, submission: Submission) -> str:
-        """What the cancel command calls one task."""
-        return job_id if submission.size == 1 else f"{job_id}.{index}"
+    def submit_launcher(self) -> Sequence[str]:
+        """A command that is put in front of the submit command."""
+        return ()
 
     def options(self, words: Sequence[str]) -> Iterable[Option]:
         """Split one line of options. A ValueError says what is wrong with it."""
@@ -102,20 +108,28 @@ class Scheduler(Reachable):
 
     def flags(self, resources: Resources, ours: Sequence[Sequence[str]] = ()) -> list[str]:
         """The words for `resources.flags` and then `ours`, with each setting given once."""
-        lines = [*map(shlex.split, resources.flags), *ours]
-        merged = {option.setting: option.words for line in lines for option in self.options(line)}
+        given = (
+            o for line in (*resources.flags, *map(shlex.join, ours)) for o in _read(self, line)
+        )
+        merged = {o.setting: o.words for o in given if o.setting not in self.dropped_settings}
         return [word for words in merged.values() for word in words]
 
     def submit(self, submission: Submission) -> Reply:
-        done = self.run(self.submit_command(submission), self.submit_script(submission))
+        command = [*self.submit_launcher(), *self.submit_command(submission)]
+        done = self.run(command, self.submit_script(submission))
         found = re.search(rf"^(?:{self.id_pattern})\s*$", done.stdout, re.MULTILINE)
         if found and not done.status:
-            indexes = range(1, submission.size + 1)
-            return Accepted([self.task_id(found[1], index, submission) for index in indexes])
+            pattern = self.task_pattern if submission.size > 1 else "{job}"
+            tasks = range(1, submission.size + 1)
+            return Accepted([pattern.format(job=found[1], index=index) for index in tasks])
         if not done.status or re.search(self.unclear_pattern, done.complaint):
             return Unclear(done.complaint)
-        deferred = re.search(self.deferred_pattern, done.complaint)
-        return Deferred(done.complaint) if deferred else Refused(done.complaint)
+        if re.search(self.deferred_pattern, done.complaint):
+            return Deferred(done.complaint)
+        # A shell in between reports a command that was killed as 128 + the signal.
+        return (
+            Unclear(done.complaint) if done.status in range(129, 160) else Refused(done.complaint)
+        )
 
     def poll(self, attempts: Sequence[Attempt]) -> Mapping[str, Status]:
         statuses = _by_attempt(self.listing(attempts))
@@ -146,45 +160,60 @@ class Scheduler(Reachable):
         return _directives(self, tuple(flags))
 
 
+def indexes(tasks: str) -> Iterator[int]:
+    """The indexes in a text such as `1,4-10:2`. A job that is no array has the index 1."""
+    for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", tasks or "1"):
+        yield from range(int(first), int(last or first) + 1, int(step or 1))
+
+
+@functools.cache
+def unknown_state(title: str, state: str) -> None:
+    """Say, once, that a state is taken as live: only a known end may end a job."""
+    logging.getLogger(__name__).warning('The %s state "%s" is taken as live.', title, state)
+
+
 @functools.lru_cache(maxsize=64)
 def _directives(scheduler: Scheduler, lines: tuple[str, ...]) -> Directives:
     fields: dict[str, Any] = {"environment": {}}
     flags: dict[str, str] = {}
     dropped = []
-    resources = Resources()
-    for line in lines:
-        try:
-            for option in _allowed(scheduler, line):
-                meaning = dict(option.meaning or {})
-                if option.setting in scheduler.dropped_settings:
-                    dropped.append(shlex.join(option.words))
-                elif option.meaning is None:
-                    flags[option.setting] = shlex.join(option.words)
-                elif flag := meaning.pop("flag", None):
-                    flags[option.setting] = flag
-                fields["environment"] |= meaning.pop("environment", {})
-                asked = {k: meaning.pop(k) for k in attrs.fields_dict(Resources) if k in meaning}
-                resources = attrs.evolve(resources, **asked)
-                fields |= meaning
-        except ValueError as error:
-            raise Refusal(f'The {scheduler.title} option "{line}" is wrong: {error}.') from None
+    for option in (option for line in lines for option in _read(scheduler, line)):
+        words = shlex.join(option.words)
+        if option.setting in scheduler.dropped_settings:
+            dropped.append(words)
+            continue
+        meaning = {"flag": words} if option.meaning is None else dict(option.meaning)
+        flags[option.setting] = meaning.pop("flag", "")
+        fields["environment"] |= meaning.pop("environment", {})
+        fields |= meaning
     if fields.pop("join", False):
         fields["stderr"] = fields.get("stdout")
-    resources = attrs.evolve(resources, flags=flags.values())
-    return Directives(resources=resources, dropped=tuple(dropped), **fields)
+    resources = Resources(**_asked(fields), flags=filter(None, flags.values()))
+    others = {name: fields[name] for name in fields.keys() - _asked(fields).keys()}
+    return Directives(resources=resources, dropped=tuple(dropped), **others)
 
 
-def _allowed(scheduler: Scheduler, line: str) -> Iterator[Option]:
-    # Only a "#" that begins a word begins a comment.
-    words = shlex.split(line if re.search("[\"']", line) else re.sub(r"(^|\s)#.*", "", line))
-    words = words[: next((i for i, word in enumerate(words) if word == "#"), len(words))]
-    for option in scheduler.options(words) if words else ():
+def _asked(meaning: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: meaning[name] for name in attrs.fields_dict(Resources) if name in meaning}
+
+
+def _read(scheduler: Scheduler, line: str) -> list[Option]:
+    """The options in one line, if all can be honoured."""
+    try:
+        words = shlex.split(_BEFORE_COMMENT.findall(line)[0])
+        options = list(scheduler.options(words)) if words else []
+        for option in options:
+            Resources(**_asked(option.meaning or {}))
+            check_environment(None, None, (option.meaning or {}).get("environment", {}))
+    except ValueError as error:
+        raise Refusal(f'The {scheduler.title} option "{line}" is wrong: {error}.') from None
+    for option in options:
         if option.setting in scheduler.refused_settings:
             raise Refusal(
                 f'The {scheduler.title} option "{shlex.join(option.words)}" cannot be used: '
                 "a job is submitted once, as one task, and without waiting. Remove it."
             )
-        yield option
+    return options
 
 
 def _by_attempt(rows: Iterable[Row]) -> dict[str, Status]:
