@@ -47,7 +47,7 @@ class Program:
     def say(self, line: str, *, error: bool = False) -> None:
         """One short line. The pipe may be closed, and may never be read."""
         with contextlib.suppress(OSError):
-            sys.stdout.flush()
+            print(end="", flush=True)
         with contextlib.suppress(OSError):
             if line:
                 os.write(self._pipes[error], f"{mask(line)[:_MAX_LINE]}\n".encode(errors="replace"))

@@ -34,8 +34,8 @@ class Journal:
                 try:
                     batch.append(json.loads(line))
                 except ValueError:
-                    # A power cut can tear the last batch anywhere, but never an earlier one.
-                    if sum(b'"more": true' not in rest for rest in file) > 1:
+                    # A power cut can leave zeros anywhere in the last batch, but nothing else.
+                    if b"\0" not in line or sum(b'"more": true' not in rest for rest in file) > 1:
                         raise BfsubmitError(f"{self.path} is damaged at byte {position}.") from None
                     return
                 position += len(line)

@@ -17,7 +17,7 @@ import time
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from bfsubmit.files import names_in, private_folder, replace_file
 
@@ -123,7 +123,7 @@ class Owner:
         self.state = state
         self.scope = scope
         self.name = f"{os.getpid()}-{secrets.token_hex(4)}"
-        self._locks: dict[str, IO[bytes]] = {}
+        self._locks = contextlib.ExitStack()
         state.create()
         self.hold(self.name)
 
@@ -132,16 +132,14 @@ class Owner:
         with self.state.mutex():
             if self.state.alive(name):
                 return False
-            self._locks[name] = open(self.state.root / "locks" / name, "ab")  # noqa: SIM115
-            fcntl.flock(self._locks[name], fcntl.LOCK_EX)
+            path = self.state.root / "locks" / name
+            fcntl.flock(self._locks.enter_context(path.open("ab")), fcntl.LOCK_EX)
+            self._locks.callback(path.unlink, missing_ok=True)
         return True
 
     def close(self) -> None:
         """Let go of everything. Unfinished work is then free to be adopted."""
-        for name, file in self._locks.items():
-            (self.state.root / "locks" / name).unlink(missing_ok=True)
-            file.close()
-        self._locks.clear()
+        self._locks.close()
 
     def acquire(self, item: str, data: Any = None, *, create: bool = True) -> bool:
         """Become the owner, unless the work has a live one or belongs to another scope."""

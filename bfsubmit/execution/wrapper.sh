@@ -83,4 +83,4 @@ if [ -n "$bf_contained" ]; then
     trap '' TERM
     kill -s TERM -- -$$ 2>/dev/null
 fi
-[ "$bf_status" = 0 ] || exit 1
+[ "$bf_status$bf_stopped" = 0 ] || exit 1
