@@ -28,6 +28,8 @@ class Background:
     """Even once all jobs have ended, the run has not."""
     failure: str = ""
     """Why the run has failed, whatever its jobs did."""
+    published: str = ""
+    """The path of its public page."""
 
 
 @attrs.frozen(kw_only=True)
@@ -42,6 +44,7 @@ class Summary:
     ended: float | None = None
     remark: str = ""
     """Why it waits, or has failed."""
+    published: str = ""
 
     @classmethod
     def of(cls, run: Run, title: str, background: Background) -> Self:
@@ -59,6 +62,7 @@ class Summary:
             started=run.created,
             ended=max(ends, default=run.created) if state in ("done", "failed") else None,
             remark=delay or background.failure or failed,
+            published=background.published,
         )
 
     @property
