@@ -12,6 +12,7 @@ from bfsubmit.execution.folder import FolderWorkspace
 from bfsubmit.execution.workspace import Workspace
 
 BASIC_VARIABLES = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ")
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 @attrs.frozen
@@ -48,7 +49,7 @@ class LocalHost(Host):
         self, argv: Sequence[str], *, stdin: str = "", keep: Collection[str] = (), timeout: float
     ) -> Completed:
         names = (*BASIC_VARIABLES, *keep)
-        environment = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
+        environment = {"PATH": DEFAULT_PATH}
         environment |= {name: os.environ[name] for name in names if name in os.environ}
         try:
             done = subprocess.run(

@@ -1,16 +1,22 @@
 """The base of executors that work by running commands on a host."""
 
+import abc
 import functools
+import os
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import ClassVar
+from pathlib import Path
+from typing import ClassVar, Self
 
 import attrs
 
-from bfsubmit.errors import Unavailable
+from bfsubmit.errors import ConfigError, Unavailable
 from bfsubmit.execution.executor import Executor
 from bfsubmit.execution.host import Completed, Host, LocalHost
+from bfsubmit.execution.remote.address import Address
 from bfsubmit.execution.workspace import Workspace
+
+REMOTE_WORK_DIR = "~/.local/state/bfsubmit/work"
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -42,5 +48,57 @@ class Hosted(Executor):
 
 
 @attrs.frozen(kw_only=True, slots=False)
-class Reachable(Hosted):
+class Remote(Hosted):
+    """The commands run, and the workspace lies, at `address`."""
+
+    ssh_config: str | None = attrs.field(
+        default=None, converter=attrs.converters.optional(os.fspath)
+    )
+    """A file to read instead of `~/.ssh/config` and the system's, as with `ssh -F`."""
+
+    @property
+    @abc.abstractmethod
+    def address(self) -> Address | None:
+        """`None` is this machine."""
+
+    @functools.cached_property
+    def machine(self) -> Host:
+        if not self.address:
+            return LocalHost()
+        from bfsubmit.execution.remote.host import ssh_host
+
+        return ssh_host(self.address, self.ssh_config, self.command_timeout.total_seconds())
+
+    @property
+    def place(self) -> str:
+        return self.address.machine if self.address else ""
+
+    def settled(self, state_dir: Path) -> Self:
+        return self._settled_there() if self.address else super().settled(state_dir)
+
+    def _settled_there(self) -> Self:
+        # "~" stays: only the host knows its home folder, and it may be down now.
+        folder = os.path.normpath(self.work_dir or REMOTE_WORK_DIR)
+        if not folder.startswith(("/", "~/")) or not folder.isprintable():
+            raise ConfigError(
+                f'work_dir is "{folder}": give an absolute path on the host, or one below "~/".'
+            )
+        # Whoever resumes the run may stand in another folder.
+        file = self.ssh_config and os.path.abspath(os.path.expanduser(self.ssh_config))
+        return attrs.evolve(self, work_dir=folder, ssh_config=file)
+
+
+def _host(text: str | None) -> str | None:
+    return None if text is None else str(Address.parse(text))
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Reachable(Remote):
     """The base of executors whose commands may run on another machine."""
+
+    host: str | None = attrs.field(default=None, converter=_host)
+    """`[USER@]NAME[:PORT]` of the submit host, if that is not this machine."""
+
+    @property
+    def address(self) -> Address | None:
+        return Address.parse(self.host) if self.host else None

@@ -14,12 +14,20 @@ start() {
     echo started
 }
 
+# A search that broke off must not pass for one that found nothing.
+wrappers() {
+    printf '%s\n' /proc/[0-9]*/cmdline |
+        xargs grep -saH '^/bin/sh./.*/wrapper\.sh.[0-9][0-9]*.$' /dev/null
+    # 123: grep found nothing, or a process ended meanwhile.
+    case $? in 0 | 123) echo searched ;; esac
+}
+
 # list: prints "task PID GROUP NAME/INDEX" for each process of each wrapper, then "listed".
 list() {
     [ -r /proc/self/stat ] || { echo "there is no /proc" >&2; exit 1; }
-    printf '%s\n' /proc/[0-9]*/cmdline |
-        xargs grep -saH '^/bin/sh./.*/wrapper\.sh.[0-9][0-9]*.$' /dev/null | tr '\0' ' ' |
+    wrappers | tr '\0' ' ' |
         while IFS= read -r line; do
+            [ "$line" != searched ] || { echo listed; continue; }
             pid=${line#/proc/}
             pid=${pid%%/*}
             { read -r stat <"/proc/$pid/stat"; } 2>/dev/null || continue
@@ -29,7 +37,6 @@ list() {
             index=${line##*/wrapper.sh }
             echo "task $pid ${stat%% *} ${folder##*/}/${index% }"
         done
-    echo listed
 }
 
 # stop NAME/INDEX...: the wrapper's guard follows up with KILL.
