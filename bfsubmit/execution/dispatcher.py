@@ -161,7 +161,9 @@ class Dispatcher:
                 run.commit(_refusals(entries, failure.reason))
             return len(entries), failure
         keys = tuple(job.key for job in jobs)
-        submission = Submission(name=name, jobs=jobs, folder=f"{workspace.root}/{name}")
+        setbacks = frozenset(a.outcome.cause for e in entries for a in e.attempts if a.outcome)
+        folder = f"{workspace.root}/{name}"
+        submission = Submission(name=name, jobs=jobs, folder=folder, setbacks=setbacks)
         run.commit([{"event": "submitting", "name": name, "destination": key, "keys": keys}])
         try:
             reply = _ask(run, destination, submission)

@@ -29,6 +29,8 @@ class Submission:
     jobs: Sequence[Job]
     folder: str
     """The submission's folder, as the nodes see it."""
+    setbacks: frozenset[Cause] = frozenset()
+    """How earlier attempts of these jobs ended."""
 
     @property
     def size(self) -> int:
@@ -189,6 +191,14 @@ class Executor(abc.ABC):
     @abc.abstractmethod
     def cancel(self, attempts: Sequence[Attempt]) -> None:
         """Ask for the end of tasks that `poll` has just seen. It is repeated until they go."""
+
+    def release(self, attempts: Sequence[Attempt]) -> None:  # noqa: B027
+        """Free what tasks may still hold once their ends are journalled. It is tried once."""
+
+    @property
+    def defaults(self) -> Resources:
+        """What a job gets for the settings that it leaves open."""
+        return Resources()
 
     @functools.cached_property
     def workspace(self) -> Workspace:

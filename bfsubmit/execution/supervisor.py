@@ -88,6 +88,8 @@ class Supervisor:
         """
         new = {j.key: j for j in jobs if j.key not in run.entries or (again and run.settled(j.key))}
         settled = executor and executor.settled(self._state.root)
+        if settled and (defaults := settled.defaults).given():
+            new = {k: attrs.evolve(j, resources=j.resources.over(defaults)) for k, j in new.items()}
         run.commit([*(run.additions(list(new.values()), settled) if new else ()), *along_with])
         self.wake(run)
 

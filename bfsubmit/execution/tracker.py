@@ -250,7 +250,7 @@ class Tracker:
         by_run = defaultdict(list)
         for attempt_id in dict.fromkeys([*records, *(i for i in events if events[i])]):
             by_run[self.tracked[attempt_id].run].append(attempt_id)
-        unwritten = []
+        unwritten, concluded = [], []
         for run, ids in by_run.items():
             try:
                 batch: list[Event] = []
@@ -273,10 +273,20 @@ class Tracker:
                 unwritten += ids
                 continue
             for attempt_id in outcomes.keys() & ids:
+                concluded.append(self.tracked[attempt_id])
                 self.forget(attempt_id)
             if batch:
                 self._changed(run)
+        self._release(concluded)
         return unwritten
+
+    def _release(self, concluded: Collection[Tracked]) -> None:
+        try:
+            if concluded:
+                self._executor.release([tracked.attempt for tracked in concluded])
+        except Exception as error:
+            for run in {tracked.run for tracked in concluded}:
+                run.log(f"{self._executor.title} did not release ended jobs: {one_line(error)}")
 
     def _start(self, tracked: Tracked, record: Record) -> list[Event]:
         if not record.claimed or tracked.attempt.started is not None:
