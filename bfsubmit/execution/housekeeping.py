@@ -4,6 +4,7 @@ import contextlib
 import shutil
 from collections import defaultdict
 from datetime import timedelta
+from pathlib import Path
 
 from bfsubmit.clock import Clock
 from bfsubmit.errors import BfsubmitError
@@ -59,6 +60,8 @@ def _remove(state: State, run_id: str) -> None:
         run.refresh()
         # Resubmit may have revived the run meanwhile.
         if not state.holder(run_id) and run.revision == revision:
+            if published := run.notes.get("page"):
+                Path(published).unlink(missing_ok=True)
             if run.folder.exists():
                 shutil.rmtree(run.folder)
             (state.root / "finished" / run_id).unlink(missing_ok=True)

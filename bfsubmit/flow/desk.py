@@ -22,6 +22,7 @@ from bfsubmit.flow import cancelling, intake, ledger
 from bfsubmit.flow.courier import Courier
 from bfsubmit.flow.delivery import has_news
 from bfsubmit.flow.opening import Opening, Request
+from bfsubmit.flow.publishing import Publisher
 from bfsubmit.flow.site import FAULTS, Exit, Site, explain
 from bfsubmit.masking import mask
 
@@ -47,6 +48,7 @@ class Desk:
     def __init__(self, site: Site, owner: Owner) -> None:
         self.supervisor = Supervisor(site.state, site.clock, self._decide_retry)
         self.runs = self.supervisor.runs
+        self.publisher = Publisher(site, self.runs)
         self.tickets: dict[str, Ticket] = {}
         self.finished: dict[str, Run] = {}
         self.unreadable: dict[str, str] = {}
@@ -83,6 +85,7 @@ class Desk:
         opened = self._take_requests()
         for run in self.supervisor.step():
             self._courier.notice(run)
+            self.publisher.notice(run)
             self._ending.add(run)
         for run in opened:
             self._courier.hasten(run)
@@ -91,6 +94,7 @@ class Desk:
                 self._deliver()
                 self._look_for_signs()
         self._finish()
+        self.publisher.turn(lambda run: has_news(run) and not self.outage)
 
     def is_told(self, run: Run) -> bool:
         """Nothing waits to be opened or reported. Otherwise the next turn sees to it."""
@@ -246,7 +250,9 @@ class Desk:
                 continue
             try:
                 self.supervisor.recount(run)
-                if self._owner.finish(run.id):
+                if not self.publisher.conclude(run):
+                    self._ending.add(run)
+                elif self._owner.finish(run.id):
                     self.supervisor.release(run)
                     self.finished[run.id] = run
                     self._courier.forget(run)

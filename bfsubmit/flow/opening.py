@@ -17,7 +17,7 @@ from bfsubmit.errors import ConfigError, Refusal, Unavailable
 from bfsubmit.execution.job import Job
 from bfsubmit.execution.run import Run, note
 from bfsubmit.execution.supervisor import Supervisor
-from bfsubmit.flow import cancelling, ledger, planning
+from bfsubmit.flow import cancelling, ledger, planning, publishing
 from bfsubmit.flow.intake import FINISHED
 from bfsubmit.flow.ledger import Submit
 from bfsubmit.flow.planning import Plan, Planner
@@ -93,6 +93,7 @@ class Opening:
             except FAULTS as error:
                 self._fail(explain(self._run, error), misconfigured=isinstance(error, ConfigError))
             else:
+                self._remarks += publishing.announce(self._run, config.page)
                 if plan.jobs:
                     return plan
                 self._fail("The workunit has no executables, and the submitter built no job.")

@@ -16,7 +16,7 @@ from bfsubmit.errors import BfsubmitError, ConfigError, one_line
 from bfsubmit.execution import housekeeping
 from bfsubmit.execution.run import Run
 from bfsubmit.execution.state import Owner
-from bfsubmit.flow import ledger
+from bfsubmit.flow import ledger, publishing
 from bfsubmit.flow.desk import Desk, Ticket
 from bfsubmit.flow.opening import Request
 from bfsubmit.flow.site import Exit, Site
@@ -187,7 +187,9 @@ def _desk(site: Site) -> Iterator[tuple[Owner, Desk]]:
     with contextlib.closing(
         _despite_full_disk(site, lambda: Owner(site.state, site.scope))
     ) as owner:
-        yield owner, Desk(site, owner)
+        desk = Desk(site, owner)
+        yield owner, desk
+    desk.publisher.close()
 
 
 def _despite_full_disk(site: Site, action: Callable[[], T]) -> T:
@@ -203,4 +205,6 @@ def _despite_full_disk(site: Site, action: Callable[[], T]) -> T:
 
 def _sweep(site: Site) -> None:
     with contextlib.suppress(OSError, BfsubmitError):
-        housekeeping.sweep(site.state, site.load_config(None).keep, site.clock)
+        config = site.load_config(None)
+        housekeeping.sweep(site.state, config.keep, site.clock)
+        publishing.drop_removed_runs(site.state, config.page)
