@@ -1,7 +1,6 @@
 """Writing back: statuses and log entries of external jobs, and the workunit's status."""
 
 import contextlib
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,12 +10,10 @@ from bfsubmit.bfabric.client import BATCH, Client
 from bfsubmit.bfabric.entities import ExternalJob, Workunit
 from bfsubmit.bfabric.errors import Fault, Rejected
 from bfsubmit.errors import BfsubmitError
-from bfsubmit.masking import mask
+from bfsubmit.text import plain
 
 _MAX_TEXT = 20_000
 _MAX_PROGRESS = 64
-_ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]"
-_ILLEGAL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
 
 
 @attrs.frozen
@@ -36,8 +33,7 @@ class Update:
 
 def clean_text(text: str) -> str:
     """Fit for XML and for reading: no colour codes, control characters or secrets."""
-    text = re.sub(r"\r\n?", "\n", text)
-    return mask(re.sub(f"{_ESCAPES}|{_ILLEGAL}", "", text))[:_MAX_TEXT]
+    return plain(text)[:_MAX_TEXT]
 
 
 def send(client: Client, updates: Sequence[Update]) -> dict[int, Rejected]:

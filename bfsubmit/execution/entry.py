@@ -29,6 +29,7 @@ class Entry:
     """The offset and size of each file among the journal's payloads."""
     resources: Resources
     """For the next attempt: a retry may have raised them."""
+    added: float
     pending_since: float
     attempts: list[Attempt] = attrs.field(factory=list)
     earlier: int = 0

@@ -197,6 +197,7 @@ class Run:
             executor=event["executor"],
             files=event["files"],
             resources=job.resources,
+            added=event["at"],
             pending_since=event["at"],
             attempts=attempts,
             earlier=len(attempts),
