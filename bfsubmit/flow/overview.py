@@ -81,7 +81,10 @@ def _summary(state: State, run_id: str, run: Run | None = None) -> Summary:
     if not run and (kept := Summary.kept(state.run_folder(run_id))):
         return kept
     try:
-        return summary_of(run or read_run(state, run_id))
+        run = run or read_run(state, run_id)
+        if run.created is None and state.holder(run_id) is None:
+            raise BfsubmitError(f"The journal in {run.folder} is missing, empty or damaged.")
+        return summary_of(run)
     except Exception as error:
         return Summary(
             id=run_id, title=title_of(run_id), state="unreadable", remark=one_line(error)

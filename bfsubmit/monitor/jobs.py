@@ -1,5 +1,6 @@
 """Jobs and their attempts, as `status` and the page show them."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -13,6 +14,8 @@ from bfsubmit.execution.executor import Attempt
 from bfsubmit.execution.job import Resources
 from bfsubmit.execution.outcome import Cause, Outcome
 from bfsubmit.execution.run import Run
+
+_URGENCY = ("failed", "running", "queued", "pending", "done")
 
 
 @attrs.frozen(kw_only=True)
@@ -46,7 +49,8 @@ class JobView:
     state: str
     remark: str
     """Why it waits, or has failed."""
-    pending_since: float
+    added: float
+    """When it was last added to the run, as by Resubmit."""
     ended: float | None
     attempts: Sequence[AttemptView]
     current: AttemptView | None
@@ -67,13 +71,17 @@ def job_views(run: Run, external_jobs: Mapping[str, Sequence[int]]) -> list[JobV
                 external_jobs=external_jobs.get(key, ()),
                 state=entry.state.value,
                 remark=_remark(run, entry),
-                pending_since=entry.pending_since,
+                added=entry.added,
                 ended=entry.outcome.ended if entry.final and entry.outcome else None,
                 attempts=attempts,
                 current=attempts[-1] if current else None,
             )
         )
     return views
+
+
+def by_urgency(jobs: Sequence[JobView]) -> list[JobView]:
+    return sorted(jobs, key=lambda job: _URGENCY.index(job.state))
 
 
 def failures(run: Run) -> dict[str, list[str]]:
@@ -92,6 +100,10 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return " ".join(units.format_duration(timedelta(seconds=max(seconds, 0))).split()[:2])
+
+
+def moment(seconds: float | None, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return "" if seconds is None else time.strftime(pattern, time.localtime(seconds))
 
 
 def _attempt_view(run: Run, attempt: Attempt, unloadable: set[str]) -> AttemptView:

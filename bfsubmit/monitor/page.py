@@ -15,7 +15,7 @@ from markupsafe import Markup
 from bfsubmit.execution.run import Run
 from bfsubmit.files import replace_file
 from bfsubmit.monitor import timeline
-from bfsubmit.monitor.jobs import duration, failures, job_views
+from bfsubmit.monitor.jobs import by_urgency, duration, failures, job_views, moment
 from bfsubmit.monitor.summary import Background, Summary
 from bfsubmit.monitor.tails import tails_of
 from bfsubmit.text import plain
@@ -23,7 +23,6 @@ from bfsubmit.text import plain
 _TEMPLATES = Path(__file__).with_name("templates")
 _FEW = 12
 """Up to this many jobs, the list is its own overview."""
-_URGENCY = ("failed", "running", "queued", "pending", "done")
 
 
 def write_run_page(
@@ -57,7 +56,7 @@ def write_run_page(
         facts=background.facts,
         notices=[background.failure, *(() if run.finished else (run.trouble, run.held))],
         few=few,
-        jobs=jobs if few else sorted(jobs, key=lambda job: _URGENCY.index(job.state)),
+        jobs=jobs if few else by_urgency(jobs),
         causes=causes,
         cause_of={key: what for what, keys in causes.items() for key in keys},
         waits=_spread([attempt.waited(now) for attempt in started]),
@@ -91,10 +90,6 @@ def _write(template: str, path: Path, *, public: bool, live: bool, **values: Any
     replace_file(path, html.encode(), mode=0o644 if public else 0o600, sync=False)
 
 
-def _moment(seconds: float | None, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return "" if seconds is None else time.strftime(pattern, time.localtime(seconds))
-
-
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -109,5 +104,5 @@ def _environment() -> jinja2.Environment:
     script, style = ((_TEMPLATES / name).read_text("utf-8") for name in ("page.js", "page.css"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals.update(script=Markup(script), style=Markup(style), script_digest=digest)
-    environment.filters.update(duration=duration, moment=_moment)
+    environment.filters.update(duration=duration, moment=moment)
     return environment

@@ -51,7 +51,7 @@ class Summary:
         found = Counter(entry.state for entry in run.entries.values())
         state = _state(run, found, background)
         ends = (entry.outcome.ended for entry in run.entries.values() if entry.outcome)
-        failed = next((f"{len(keys)} {what}" for what, keys in failures(run).items()), "")
+        failed = next((f"{len(keys)} × {what}" for what, keys in failures(run).items()), "")
         waits = next(filter(None, (entry.attempts[-1].waiting for entry in run.live.values())), "")
         delay = "" if run.finished else run.trouble or run.held or waits
         return cls(
@@ -72,6 +72,9 @@ class Summary:
     @property
     def tally(self) -> str:
         return ", ".join(f"{count} {state}" for state, count in self.counts.items())
+
+    def took(self, now: float) -> float | None:
+        return None if self.started is None else (self.ended or now) - self.started
 
     def keep(self, folder: Path) -> None:
         """Only for the run's owner, since nobody else knows that the journal stands still."""

@@ -26,14 +26,18 @@ class Span:
 
 
 def spans_of(job: JobView, now: float) -> Iterator[Span]:
-    later = (a.submitted for a in job.attempts if a.submitted >= job.pending_since)
-    yield Span("pending", job.pending_since, next(later, job.ended or now))
+    since = job.added
     for attempt in job.attempts:
         end = attempt.ended or now
+        if attempt.submitted >= job.added:
+            yield Span("pending", since, attempt.submitted)
+            since = end
         yield Span("queued", attempt.submitted, attempt.started or end)
         if attempt.started is not None:
             kind = {None: "running", "success": "done"}.get(attempt.cause, "failed")
             yield Span(kind, attempt.started, end)
+    if not job.current:
+        yield Span("pending", since, job.ended or now)
 
 
 class Axis:

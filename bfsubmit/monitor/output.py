@@ -1,0 +1,114 @@
+"""Reads jobs' output through their workspaces, in bounded memory, as it grows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from bfsubmit.execution.executor import Attempt
+from bfsubmit.execution.run import Run
+from bfsubmit.execution.workspace import Chunk, Workspace
+from bfsubmit.text import plain
+from bfsubmit.units import MIB
+
+MOST = 16 * MIB
+"""The most bytes that are read at once."""
+
+_STREAMS = ("stdout", "stderr")
+_GLANCE = 4096
+_LONGEST_LINE = 65536
+
+
+@attrs.frozen
+class Piece:
+    attempt: Attempt
+    stream: str
+    path: str
+    """As the nodes see it."""
+    skipped: int
+    """The bytes before this piece that were left out."""
+    text: str
+    """Safe to show."""
+
+
+class OutputReader:
+    """Gives the end of each stream first, at most `size` bytes and `lines`, then what is new."""
+
+    def __init__(self, run: Run, *, size: int, lines: int | None = None) -> None:
+        self._run = run
+        self._size = size
+        self._lines = lines
+        self._offsets: dict[str, int] = {}
+
+    def from_start(self, attempt: Attempt) -> None:
+        """Leave out nothing of an attempt that is new."""
+        for stream in _STREAMS:
+            self._offsets.setdefault(f"{attempt.id}/{stream}", 0)
+
+    def read(self, attempts: Iterable[Attempt], *, growing: bool = False) -> Iterator[Piece]:
+        """If `growing`, a live attempt's last line waits for its end: it may be half a secret."""
+        groups = defaultdict(list)
+        for attempt in attempts:
+            groups[attempt.destination, f"{attempt.id}/stdout" in self._offsets].append(attempt)
+        for (destination, known), like in groups.items():
+            workspace = self._run.executor(destination).workspace
+            limit = _GLANCE if known else self._size
+            count = min(max(MOST // (2 * limit), 1), 100)
+            for start in range(0, len(like), count):
+                batch = like[start : start + count]
+                found = workspace.read([f"{a.id}/{s}" for a in batch for s in _STREAMS], limit)
+                for attempt in batch:
+                    whole = not growing or attempt.outcome is not None
+                    yield from self._pieces(workspace, attempt, found, whole=whole)
+
+    def _pieces(
+        self, workspace: Workspace, attempt: Attempt, found: dict[str, Chunk], *, whole: bool
+    ) -> Iterator[Piece]:
+        previous = None
+        for stream in _STREAMS:
+            path = f"{attempt.id}/{stream}"
+            chunk, offset = found.get(path, Chunk(b"", 0)), self._offsets.get(path)
+            if (chunk, offset) == previous:  # both streams go to one file
+                self._offsets[path] = self._offsets[f"{attempt.id}/stdout"]
+                continue
+            previous = chunk, offset
+            if offset is not None and path not in found:
+                continue
+            if offset is not None and chunk.size < offset:  # the file was emptied
+                offset = 0
+            if offset is not None and chunk.size - offset > len(chunk.data):
+                # It may grow further before the second read.
+                limit = min(2 * (chunk.size - offset) + _LONGEST_LINE, MOST)
+                chunk = workspace.read([path], limit).get(path, chunk)
+            data = _after(chunk, offset or 0)
+            unfinished = 0 if whole else _unfinished(data)
+            data = data[: len(data) - unfinished]
+            if offset is None and self._lines is not None:
+                data = _last_lines(data, self._lines)
+            self._offsets[path] = chunk.size - unfinished
+            if (skipped := self._offsets[path] - len(data) - (offset or 0)) > 0 or data:
+                text = plain(data.decode(errors="replace"))
+                yield Piece(attempt, stream, f"{workspace.root}/{path}", max(skipped, 0), text)
+
+
+def _after(chunk: Chunk, offset: int) -> bytes:
+    if (known := offset - (chunk.size - len(chunk.data))) >= 0:
+        return chunk.data[known:]
+    # Half a word may be half a secret, which nobody could recognise and mask.
+    return re.sub(rb"\A(?:[^\n]{0,1000}\n|\S{1,1000})", b"", chunk.data)
+
+
+def _unfinished(data: bytes) -> int:
+    length = len(data) - max(data.rfind(b"\n"), data.rfind(b"\r")) - 1
+    return length if length < _LONGEST_LINE else 0
+
+
+def _last_lines(data: bytes, count: int) -> bytes:
+    if not count:
+        return b""
+    start = len(data) - 1
+    for _ in range(count):
+        if (start := data.rfind(b"\n", 0, start)) < 0:
+            break
+    return data[start + 1 :]
