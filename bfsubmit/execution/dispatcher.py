@@ -151,7 +151,8 @@ class Dispatcher:
     def _submit(self, run: Run, key: str, label: str, entries: list[Entry]) -> tuple[int, Reply]:
         destination, name = run.executor(key), unique_name(label)
         try:
-            entries = entries[: destination.max_batch]
+            if len(entries) > 1:  # the back end may have to be asked for its limit
+                entries = entries[: destination.max_batch]
             jobs = [run.next_job(entry) for entry in entries]
             workspace = destination.workspace
             workspace.put(name, submission_files(jobs, contained=destination.contained))

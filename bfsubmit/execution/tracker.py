@@ -190,7 +190,9 @@ class Tracker:
                 waited = attempt_id in hopeless and not record.claimed
                 events[attempt_id] = list(self._news(tracked, status, waited=waited))
             if record.exit_code is not None:
-                silent = not status or status.phase is not Phase.ENDED
+                if status and status.phase is Phase.STUCK and status.cause and record.stopped:
+                    verdict = status.cause, status.reason
+                silent = not status or status.phase not in (Phase.ENDED, Phase.STUCK)
                 awaited = silent and self._executor.awaits_verdict(record)
                 if not awaited or self._outlasted_grace(tracked):
                     outcomes[attempt_id] = witnesses.recorded_outcome(attempt, record, verdict)
