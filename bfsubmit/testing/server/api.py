@@ -98,9 +98,7 @@ def _entity(tag: str, record: Record, *, details: bool = False, id_only: bool = 
         for member in value if isinstance(value, list) else [value]:
             if not isinstance(member, Record):
                 parts.append(_element(name, queries.text_of(member)))
-            elif (
-                details and record.classname == "workunit" and member.classname in schema.ENDPOINTS
-            ):
+            elif details and record.classname == "workunit" and member.classname in schema.RECORDED:
                 parts.append(_entity(name, member))
             else:
                 parts.append(f'<{name} classname="{member.classname}" id="{member.id}"/>')

@@ -59,6 +59,7 @@ class Database:
             projectfolderprefix="p",
             protocol="scp",
         )
+        self.user = self.add("user", id=1, login=login)
 
     def add(self, classname: str, **fields: Any) -> Record:
         now = timestamp()
@@ -91,12 +92,14 @@ class Database:
             enabled=True,
             valid=True,
             executable=executable,
+            outputfileformat="zip",
             storage=self.storage,
             technology=["General"],
             type="Analysis",
         )
 
     def add_workunit(self, name: str, application: Record, container_id: int) -> Record:
+        self.add("project", id=container_id, name=f"Project {container_id}")
         return self.add(
             "workunit",
             name=name,
@@ -122,6 +125,10 @@ class Database:
             enabled=True,
             valid=True,
             status="available",
+            statusmodified=datetime.now().isoformat("T", "milliseconds"),
+            statusmodifiedby=self.user,
+            supervisor=self.user,
+            storage=self.storage,
             filechecksum="",
             workunit=workunit,
             parameter=[],
@@ -165,7 +172,11 @@ class Database:
         return job
 
     def start_submitter(self, workunit: Record) -> Record:
-        job = self.add_job("SUBMIT", workunit.submitterexecutable, workunit)
+        return self.start("SUBMIT", workunit.submitterexecutable, workunit)
+
+    def start(self, action: str, executable: Record, workunit: Record) -> Record:
+        """A job that the server makes itself, and so starts a master for."""
+        job = self.add_job(action, executable, workunit)
         if self.on_launch:
             self.on_launch(job)
         return job

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from lxml import etree
 
-ENDPOINTS = (
+from bfsubmit.bfabric.schema import Schema
+
+RECORDED = (
     "application",
     "executable",
     "externaljob",
@@ -14,42 +16,35 @@ ENDPOINTS = (
     "storage",
     "workunit",
 )
+ENDPOINTS = (*RECORDED, "project", "user")
+"""The last two only read, by id or login. bfabricPy's wrapper creator needs that much."""
 
 _FOLDER = Path(__file__).with_name("wsdl")
 _RECORDED_URL = b"http://127.0.0.1:18731/bfabric"
-_XS = "{http://www.w3.org/2001/XMLSchema}"
 
 
 def document(endpoint: str, suffix: str, base_url: str) -> bytes:
-    return (_FOLDER / f"{endpoint}.{suffix}").read_bytes().replace(_RECORDED_URL, base_url.encode())
+    return _document(endpoint, suffix).replace(_RECORDED_URL, base_url.encode())
 
 
 @functools.cache
 def operations(endpoint: str) -> set[str]:
-    root = etree.parse(_FOLDER / f"{endpoint}.wsdl")
+    root = etree.fromstring(_document(endpoint, "wsdl"))
     return {str(operation.get("name")) for operation in root.iterfind("{*}portType/{*}operation")}
 
 
 @functools.cache
 def fields(endpoint: str, part: str = "") -> dict[str, str]:
     """The type of each field, in order. `part` is `Read` or `Save`, or empty for a reply."""
-    prefix = f"xmlRequestParameter{part}" if part else "xml"
-    return _fields(endpoint, f"{prefix}{endpoint}".lower())
+    return Schema(endpoint, _document(endpoint, "xsd")).fields(part)
 
 
-def _fields(endpoint: str, type_name: str) -> dict[str, str]:
-    definition = _types(endpoint)[type_name]
-    base = definition.find(f".//{_XS}extension")
-    inherited = {} if base is None else _fields(endpoint, _local(base.get("base")).lower())
-    own = definition.iter(f"{_XS}element")
-    return inherited | {str(element.get("name")): _local(element.get("type")) for element in own}
-
-
-@functools.cache
-def _types(endpoint: str) -> dict[str, etree._Element]:
-    root = etree.parse(_FOLDER / f"{endpoint}.xsd")
-    return {str(type_.get("name")).lower(): type_ for type_ in root.iterfind(f"{_XS}complexType")}
-
-
-def _local(name: str | None) -> str:
-    return str(name).rpartition(":")[2]
+def _document(endpoint: str, suffix: str) -> bytes:
+    if endpoint in RECORDED:
+        return (_FOLDER / f"{endpoint}.{suffix}").read_bytes()
+    # Every schema has all reply types, so the one endpoint that only reads can stand in.
+    text, title = (_FOLDER / f"storage.{suffix}").read_text(), endpoint.capitalize()
+    if suffix == "wsdl":
+        return text.replace("storage", endpoint).replace("Storage", title).encode()
+    text = text.replace("ReadStorage", f"Read{title}")
+    return text.replace('"containerfolderprefix"', '"login"').encode()
