@@ -1,6 +1,7 @@
 """The site's TOML file. docs/configuration.md describes every key."""
 
 import os
+import unicodedata
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -117,13 +118,18 @@ class Config(Tables):
 
     def for_application(self, application_id: int, name: str) -> Tables:
         """The application's own `executor` and `resources`, and its other tables in effect."""
-        wanted = (str(application_id), name.casefold())
-        found = [key for key in self.application if " ".join(key.casefold().split()) in wanted]
+        wanted = (str(application_id), tidy_name(name))
+        found = [key for key in self.application if tidy_name(key) in wanted]
         if len(found) > 1:
             raise ConfigError(f"Application {application_id} has two tables: {', '.join(found)}.")
         if found:
             return self.application[found[0]]
         return Tables(limits=self.limits, retry=self.retry, job=self.job)
+
+
+def tidy_name(name: str) -> str:
+    """An application's name, however it is capitalised, spaced and composed."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def find_config(path: str | os.PathLike[str] | None = None) -> Path | None:

@@ -16,10 +16,17 @@ from bfsubmit.masking import conceal
 
 OVERRIDE = "BFABRICPY_CONFIG_OVERRIDE"
 ENVIRONMENT = "BFABRICPY_CONFIG_ENV"
+SERVER = "BFSUBMIT_SERVER"
+"""Set by a registered stub: the address of the B-Fabric that started this process."""
 
 
 def _base_url(url: str) -> str:
     return url.strip().rstrip("/")
+
+
+def _address(url: str) -> str:
+    parts = urlsplit(_base_url(url))
+    return re.sub(r":(80|443)$", "", parts.netloc.lower()) + parts.path
 
 
 @attrs.frozen(kw_only=True)
@@ -38,9 +45,11 @@ class Credentials:
     @property
     def instance(self) -> str:
         """A short name for the server, the same however its address is spelt."""
-        parts = urlsplit(self.base_url)
-        address = re.sub(r":(80|443)$", "", parts.netloc.lower()) + parts.path
-        return hashlib.sha256(address.encode()).hexdigest()[:8]
+        return hashlib.sha256(_address(self.base_url).encode()).hexdigest()[:8]
+
+
+def credentials_file() -> Path:
+    return Path.home() / ".bfabricpy.yml"
 
 
 def load_credentials(environment: str | None = None, *, default: bool = True) -> Credentials:
@@ -51,7 +60,7 @@ def load_credentials(environment: str | None = None, *, default: bool = True) ->
     environment = environment or os.environ.get(ENVIRONMENT) or None
     if override := os.environ.get(OVERRIDE):
         return _from_override(override, environment)
-    path = Path.home() / ".bfabricpy.yml"
+    path = credentials_file()
     sections = _read_yaml(path)
     general = sections.pop("GENERAL", {})
     if default or len(sections) == 1:
@@ -89,7 +98,17 @@ def _credentials(fields: dict[str, Any], environment: str | None, where: str) ->
         values[key] = str(value).strip()
         if not values[key].isprintable():
             raise ConfigError(f"{where} has an invisible character in its {key}: type it again.")
-    return Credentials(**values, environment=environment)
+    try:
+        credentials = Credentials(**values, environment=environment)
+    except ConfigError as error:
+        raise ConfigError(f"{where} is wrong: {error}") from None
+    # The same id on another server is somebody else's job.
+    if (starter := os.environ.get(SERVER)) and _address(starter) != _address(credentials.base_url):
+        raise ConfigError(
+            f"This program is registered at {starter}, but {where} is for {credentials.base_url}. "
+            "Choose the right environment, or register again."
+        )
+    return credentials
 
 
 def _read_yaml(path: Path) -> dict[str, dict[str, Any]]:
