@@ -30,6 +30,8 @@ class Record:
     withdrawn: bool = False
     """The supervisor holds the claim, so the command never runs."""
     node: str = ""
+    id: str = ""
+    """The back end's name for the job that holds the claim, or else the wrapper's process id."""
     started: float | None = None
     exit_code: int | None = None
     stopped: str = ""
@@ -149,6 +151,7 @@ def _record(claim: Chunk | None, end: Chunk | None) -> Record:
     return Record(
         claimed=bool(claim or end),
         node=fields.get("node", ""),
+        id=fields.get("id", ""),
         started=number("started"),
         exit_code=number("exit"),
         stopped=fields.get("stopped", ""),
