@@ -72,6 +72,21 @@ class Page:
 
 
 @attrs.frozen(kw_only=True)
+class Workflows:
+    """`[workflow]`, which docs/workflows.md describes."""
+
+    document_root: str | None = None
+    """Holds `workflows/`. The default is private, in the state folder."""
+    url: str | None = None
+    """The address under which that folder is served."""
+    server_dir: str | None = None
+    """Holds `env.sh`, `conf/grid.conf`, the users' proxies and the service's log."""
+    storage: str | None = None
+    lfn_base: str = ""
+    max_jobs: int = 100_000
+
+
+@attrs.frozen(kw_only=True)
 class Config(Tables):
     """A checked configuration. `Config()` is the empty one."""
 
@@ -80,6 +95,7 @@ class Config(Tables):
     """How long a finished run and its jobs' folders are kept."""
     bfabric: Server = Server()
     page: Page = Page()
+    workflow: Workflows = Workflows()
     application: dict[str, Tables] = attrs.field(factory=dict)
     """By id or name. `limits`, `retry` and `job` have the site's values filled in."""
 
@@ -89,7 +105,9 @@ class Config(Tables):
         if (file := find_config(path)) is None:
             return cls()
         data = read_toml(file)
-        for table, key in ((data, "state_dir"), (data.get("page"), "folder")):
+        folders = [(data, "state_dir"), (data.get("page"), "folder")]
+        folders += [(data.get("workflow"), key) for key in ("document_root", "server_dir")]
+        for table, key in folders:
             if isinstance(table, dict) and isinstance(folder := table.get(key), str):
                 table[key] = str(file.parent / os.path.expanduser(folder))
         try:
