@@ -8,6 +8,7 @@ import time
 import pytest
 from hypothesis import settings
 
+from bfsubmit import masking
 from tests.backends import Backend
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -51,8 +52,9 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(autouse=True)
-def _isolated(bfsubmit_home):
-    """No test sees the real home folder."""
+def _isolated(bfsubmit_home, monkeypatch):
+    """No test sees the real home folder, or has its texts masked by another's password."""
+    monkeypatch.setattr(masking, "_secrets", set())
 
 
 @pytest.fixture(scope="session")

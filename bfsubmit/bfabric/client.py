@@ -14,8 +14,10 @@ from bfsubmit.masking import mask
 if TYPE_CHECKING:
     from bfsubmit.bfabric.soap import Soap
 
-BATCH = 100
-"""The most values in a query, and the most items in one of our saves."""
+QUERY_LIMIT = 100
+"""The server's limit on the values in a query."""
+BATCH = 250
+"""The server sets no limit on the items of a save. This many leave it half a second for each."""
 
 Item = Mapping[str, Any]
 
@@ -145,11 +147,11 @@ def _split(query: Item) -> Iterator[Item]:
     lists = {k: list(v) for k, v in query.items() if isinstance(v, list | tuple | set | frozenset)}
     if not all(lists.values()):
         return
-    excess = len(query) - len(lists) + sum(map(len, lists.values())) - BATCH
+    excess = len(query) - len(lists) + sum(map(len, lists.values())) - QUERY_LIMIT
     if excess <= 0 or not lists:
         yield query
         return
     name = max(lists, key=lambda key: len(lists[key]))
-    size = max(len(lists[name]) - excess, min(len(lists[name]), BATCH) // 2, 1)
+    size = max(len(lists[name]) - excess, min(len(lists[name]), QUERY_LIMIT) // 2, 1)
     for start in range(0, len(lists[name]), size):
         yield from _split({**query, name: lists[name][start : start + size]})

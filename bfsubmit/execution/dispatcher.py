@@ -46,8 +46,9 @@ class _Congestion:
     """A destination has no room for jobs of some kind."""
 
     backoff: Backoff
-    batch: int
-    reason: str
+    since: float
+    batch: int = 1
+    reason: str = ""
 
 
 class Dispatcher:
@@ -79,7 +80,10 @@ class Dispatcher:
             reasons = [self._fill(run, pool, d, resources, label, like) for d in self._order(pool)]
             if like and (reason := mask(next(filter(None, reasons), ""))):
                 held = held or reason
-                self._expire(run, like.values(), reason)
+                refusing = [self._congestion.get((d, resources)) for d in self._order(pool)]
+                # Waiting for one of our own slots is not the back end's doing, and has no limit.
+                if None not in refusing:
+                    self._expire(run, like.values(), max(c.since for c in refusing if c), reason)
         if held and run.ready() and held != run.held:
             run.log(held)
             run.commit([{"event": "held", "reason": held}])
@@ -125,12 +129,13 @@ class Dispatcher:
             self.recount(run)
             if isinstance(reply, Deferred | Unclear):
                 # A submit limit may refuse a whole array and yet take half of it.
-                backoff = congestion.backoff if congestion else Backoff(self._clock, 1, 60)
-                backoff.postpone()
-                batch = max(1, size // 2) if isinstance(reply, Deferred) else size
-                reason = f"{destination.title} takes no jobs now: {reply.reason}"
-                self._congestion[destination, resources] = _Congestion(backoff, batch, reason)
+                fresh = _Congestion(Backoff(self._clock, 1, 60), self._clock.now())
+                congestion = self._congestion.setdefault((destination, resources), fresh)
+                congestion.backoff.postpone()
+                congestion.batch = max(1, size // 2) if isinstance(reply, Deferred) else size
+                congestion.reason = f"{destination.title} takes no jobs now: {reply.reason}"
             elif congestion:
+                congestion.since = self._clock.now()
                 congestion.backoff.reset()
                 congestion.batch *= 2
                 if not like:
@@ -194,12 +199,13 @@ class Dispatcher:
             if len(won) == len(entries):
                 destination.workspace.delete([name])
 
-    def _expire(self, run: Run, entries: Collection[Entry], reason: str) -> None:
+    def _expire(self, run: Run, entries: Collection[Entry], since: float, reason: str) -> None:
         events = []
         for entry in entries:
             limit = entry.job.retry.max_wait
             # The oldest come first, and like jobs share their limit in all but rare cases.
-            if not limit or self._clock.now() - entry.pending_since < limit.total_seconds():
+            waited = self._clock.now() - max(entry.pending_since, since)
+            if not limit or waited < limit.total_seconds():
                 break
             detail = f"not submitted after {units.format_duration(limit)}. {reason}"
             events.append(ended(entry.job.key, Outcome(cause=Cause.WAITED, detail=detail)))

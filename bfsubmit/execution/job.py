@@ -89,7 +89,7 @@ class Retry:
     max_memory: Bytes | None = attrs.field(default=None, converter=_size)
     max_time: timedelta | None = attrs.field(default=None, converter=_duration)
     max_wait: timedelta | None = attrs.field(default=None, converter=_duration)
-    """A job that has not started after this long fails. `None` waits for ever."""
+    """A job that the back end keeps waiting this long fails. `None` waits for ever."""
 
 
 def check_environment(_: object, __: object, environment: Mapping[str, str]) -> None:

@@ -153,7 +153,7 @@ class Tracker:
         limit = tracked.entry.job.retry.max_wait
         if limit is None or (status and status.phase is not Phase.QUEUED):
             return False
-        return self._clock.now() - tracked.entry.pending_since >= limit.total_seconds()
+        return self._clock.now() - tracked.attempt.submitted >= limit.total_seconds()
 
     def _is_over(self, tracked: Tracked, record: Record, status: Status | None) -> bool:
         """Whether there is no more to wait for, for an attempt that the back end has let go."""

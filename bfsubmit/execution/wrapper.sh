@@ -10,10 +10,14 @@
 bf_stdout='' bf_stderr='' bf_seconds='' bf_login='' bf_contained=''
 bf_stopped=''
 
-# The rename makes the record appear whole.
+# The rename makes the record appear whole. On a full disk, the result is worth an hour's wait.
 record() {
-    echo "exit=$1 stopped=$bf_stopped ended=$(date +%s)" >"$bf_task/exit.$2" &&
-        mv -f "$bf_task/exit.$2" "$bf_task/exit" && mark end
+    bf_line="exit=$1 stopped=$bf_stopped ended=$(date +%s)" bf_tries=0
+    until echo "$bf_line" >"$bf_task/exit.$2" && mv -f "$bf_task/exit.$2" "$bf_task/exit"; do
+        [ -z "$bf_stopped" ] && [ -d "$bf_task" ] && [ $((bf_tries += 1)) -le 1800 ] || return 1
+        sleep 2
+    done
+    mark end
 }
 
 # A marker only says where to look, so the job does not depend on it.

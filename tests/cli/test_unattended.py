@@ -192,3 +192,27 @@ def test_password_that_a_job_prints_is_masked(bfabric, cli):
 def test_wrong_usage(cli, arguments):
     done = cli(*arguments)
     assert (done.returncode, done.stderr.startswith("usage:")) == (2, True)
+
+
+@pytest.mark.backend("small disk")
+def test_disk_that_really_fills_up_loses_no_result(bfabric, spawn, gate, eventually, bfsubmit_home):
+    disk = bfsubmit_home / "state"
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], check=True)
+    try:
+        first, second = (bfabric.add_workunit([gate.script]) for _ in range(2))
+        processes = [spawn("-j", first.submit_job.id)]
+        eventually(gate.runs)
+        with pytest.raises(OSError, match="No space"):
+            (disk / "ballast").write_bytes(bytes(2**21))
+        gate.open()
+        processes.append(spawn("-j", second.submit_job.id))
+        eventually(lambda: any(disk.glob("work/*/1/exit.*")))
+        with pytest.raises(subprocess.TimeoutExpired):
+            processes[0].wait(8)
+        (disk / "ballast").unlink()
+        assert [process.wait(120) for process in processes] == [0, 0]
+        assert (first.workunit.status, second.workunit.status) == ("AVAILABLE", "AVAILABLE")
+        assert gate.runs() == 2
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)

@@ -256,6 +256,17 @@ def test_wait_limit_spares_a_running_job(rig):
     assert rig.finish()["a"].ok
 
 
+def test_wait_for_an_earlier_stage_or_a_slot_does_not_count(make_rig):
+    rig, retry = make_rig(max_running=1), Retry(max_wait="1min")
+    tasks = held(rig, job("a"), job("b", retry=retry), job("c", retry=retry, stage=1))
+    for number in range(3):
+        rig.idle(30)
+        tasks[number].start()
+        rig.idle(300)
+        tasks[number].finish()
+    assert all(outcome.ok for outcome in rig.finish().values())
+
+
 def test_wait_limit_also_ends_a_job_that_the_back_end_never_takes(rig):
     rig.executor.back_end.replies.extend([(Deferred("drained"), False)] * 100)
     outcome = rig.finish(job(retry=Retry(max_wait="5min")))["a"]
