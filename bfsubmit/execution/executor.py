@@ -140,6 +140,8 @@ class Directives:
     stderr: str | None = None
     directory: str | None = None
     environment: dict[str, str] = attrs.field(factory=dict)
+    retry_count: int | None = None
+    """Only `Executor.site_defaults` sets it."""
     dropped: tuple[str, ...] = ()
     """The options that have no effect, for the log."""
 
@@ -228,6 +230,10 @@ class Executor(abc.ABC):
     def awaits_verdict(self, record: Record) -> bool:
         """Whether `poll` can still overturn or explain this record of a task's end."""
         return False
+
+    def site_defaults(self) -> Directives:
+        """What the back end's own settings file asks for each job. It beats the site's tables."""
+        return Directives()
 
     def read_script(self, script: bytes) -> Directives:
         """The script's own scheduler lines. Raises `Refusal` for one that cannot be honoured."""

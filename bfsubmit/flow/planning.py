@@ -81,10 +81,16 @@ class Planner:
         self._executor = executor_for(site, config, self._workunit, executor)
         self._remarks = dict.fromkeys(wishes.remarks)
         self._layers: dict[str, Layers] = {}
-        self._site_directives: list[Directives] = []
+        defaults = self._executor.site_defaults()
+        self._site_directives = [defaults]
+        # An application's own count stands.
+        if defaults.retry_count is not None and self._tables.retry.count == config.retry.count:
+            retry = attrs.evolve(self._tables.retry, count=defaults.retry_count)
+            self._tables = attrs.evolve(self._tables, retry=retry)
         self._below: Layers = (
             ("the declared default", wishes.defaults),
             *self._configured("[resources]", config.resources),
+            (f"the {self._executor.title} settings", defaults.resources),
             *self._configured("the application's [resources]", self._tables.resources),
         )
         self._above: Layers = (("the workunit's parameter", wishes.resources),)
