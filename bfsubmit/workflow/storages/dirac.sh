@@ -1,0 +1,18 @@
+# shellcheck shell=sh
+# DIRAC's data management.
+
+# It downloads into the current folder, under the file's own name.
+download() (
+    gasw_landing=$(mktemp -d "$2.XXXXXX") || exit
+    trap 'rm -rf "$gasw_landing"' EXIT
+    cd "$gasw_landing" && dirac-dms-get-file "$1" && mv "./${1##*/}" "$2"
+)
+
+upload() {
+    remove "$2" >/dev/null 2>&1
+    dirac-dms-add-file "$2" "$1" "$3"
+}
+
+replicate() { dirac-dms-replicate-lfn "$1" "$2"; }
+
+remove() { dirac-dms-remove-files "$1"; }
