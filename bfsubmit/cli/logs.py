@@ -64,9 +64,9 @@ def run(program: Program, args: argparse.Namespace) -> Exit:
     try:
         display.show(attempts, growing=False)
     except (BfsubmitError, OSError) as error:
+        display.account_for(entries, [a for a in attempts if a.outcome and a.outcome.tail])
         return Exit(1, plain_line(f"The output cannot be read: {one_line(error)}"))
-    finally:
-        display.account_for(entries, attempts)
+    display.account_for(entries, attempts)
     return Exit(0, "")
 
 

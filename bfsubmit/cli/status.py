@@ -49,24 +49,26 @@ def run(program: Program, args: argparse.Namespace) -> Exit:
 
 def _show_runs(state: State, args: argparse.Namespace) -> None:
     summaries, older = overview.summaries(state, None if args.all else _FINISHED_RUNS)
-    runs, paused = [_described(state, summary) for summary in summaries], state.paused()
+    paused = state.paused()
     if args.json:
+        runs = [_described(state, summary) for summary in summaries]
         _emit_json({"paused": paused, "runs": runs, "older_runs": older})
         return
-    several = len({run["submitter"] for run in runs} - {None}) > 1
+    custodies = [diagnosis.custody_of(state, summary.id) for summary in summaries]
+    several = len({custody.submitter for custody in custodies if custody}) > 1
     rows = [
         (
             _shortened(summary.title, 44),
-            run["submitter"] if several else "",
+            several and custody and custody.submitter,
             summary.state,
             summary.tally,
             moment(summary.started, "%Y-%m-%d %H:%M"),
             duration(summary.took(time.time())),
-            _shortened(summary.remark, 120)
-            if run["process"] or not run["submitter"]
-            else f"no live process has it: start the watch command of {run['submitter']}",
+            f"no live process has it: run {custody.remedy}"
+            if custody and not custody.process and summary.state != "unreadable"
+            else _shortened(summary.remark, 200),
         )
-        for summary, run in zip(summaries, runs, strict=True)
+        for summary, custody in zip(summaries, custodies, strict=True)
     ]
     headings = ("RUN", "SUBMITTER", "STATE", "JOBS", "STARTED", "TIME", "REMARK")
     viewing.emit(viewing.table(headings, rows) or f"There are no runs in {state.root}.\n")

@@ -32,6 +32,8 @@ class Custody:
     submitter: str
     process: int | None
     """`None` if no live process has it."""
+    remedy: str
+    """What would take it up."""
 
 
 def custody_of(state: State, item: str) -> Custody | None:
@@ -39,7 +41,9 @@ def custody_of(state: State, item: str) -> Custody | None:
         if holder := state.holder(item):
             owner = holder["owner"]
             process = int(owner.partition("-")[0]) if state.alive(owner) else None
-            return Custody(holder["scope"].rpartition("@")[0], process)
+            if submitter := holder["scope"].rpartition("@")[0]:
+                return Custody(submitter, process, f"the watch command of {submitter}")
+            return Custody(holder["scope"], process, f"{holder['scope']} resume {item}")
     return None
 
 
@@ -51,7 +55,7 @@ def local_findings(state: State, run: Run) -> Iterator[Finding]:
         yield Finding(
             "no-owner",
             "No live process has this run: submitted jobs go on, but nothing more is submitted or "
-            f"reported. Start the watch command of {custody.submitter}.",
+            f"reported. Run {custody.remedy}.",
         )
     if overview.submit_job_of(run.id):
         text = "The SUBMIT job is noted here, but could not be read from B-Fabric yet"

@@ -15,12 +15,15 @@ from bfsubmit.monitor.summary import Background, Summary
 def read_run(state: State, run_id: str) -> Run:
     """Raises `BfsubmitError` whatever is wrong with the journal."""
     try:
-        return Run(state.run_folder(run_id))
+        run = Run(state.run_folder(run_id))
     except BfsubmitError:
         raise
     except Exception as error:
         path = state.run_folder(run_id) / "journal.jsonl"
         raise BfsubmitError(f"{path} cannot be read: {one_line(error)}") from None
+    if run.created is None and run_id not in state.active():
+        raise BfsubmitError(f"The journal in {run.folder} is missing, empty or damaged.")
+    return run
 
 
 def workunit_of(run_id: str) -> int | None:
@@ -81,10 +84,7 @@ def _summary(state: State, run_id: str, run: Run | None = None) -> Summary:
     if not run and (kept := Summary.kept(state.run_folder(run_id))):
         return kept
     try:
-        run = run or read_run(state, run_id)
-        if run.created is None and state.holder(run_id) is None:
-            raise BfsubmitError(f"The journal in {run.folder} is missing, empty or damaged.")
-        return summary_of(run)
+        return summary_of(run or read_run(state, run_id))
     except Exception as error:
         return Summary(
             id=run_id, title=title_of(run_id), state="unreadable", remark=one_line(error)

@@ -10,7 +10,7 @@ from bfsubmit.text import plain
 
 _BATCH = 25
 _SECONDS = 2
-_CHARACTERS = 3_000_000
+_CHARACTERS = 1_500_000
 
 
 def tails_of(run: Run) -> dict[str, str]:

@@ -10,6 +10,12 @@ from bfsubmit import Cause, Resources
 from bfsubmit.execution.job import Retry
 from bfsubmit.testing import FakeClock, FakeExecutor, Rig, script
 
+HOSTILE = (
+    "</pre></title></script><script>window.hacked=1</script><img src=x onerror='window.hacked=1'>"
+    '" onmouseover="window.hacked=1" {{ 7*7 }} <!-- <meta http-equiv=refresh content=0>'
+    "\x1b]0;title\x07\x1b[2J\x9b31m\x08\x7f the end"
+)
+CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 STEPS = "Reading sample-{0}.raw\nSearching 20,431 proteins\n"
 ENDINGS = {
     0: STEPS + "Wrote sample-{0}.mzid\n",
