@@ -6,7 +6,10 @@ import attrs
 
 from bfsubmit.errors import ConfigError
 from bfsubmit.execution.executor import Executor
+from bfsubmit.executors.grid import Grid
 from bfsubmit.executors.grid.settings import GridSettings, GridType
+from bfsubmit.executors.local import Local
+from bfsubmit.executors.pilot import Pilot
 
 PathLike = str | os.PathLike[str]
 
@@ -25,12 +28,10 @@ def grid_executor(
     and `site_scripts` may hold `startMaster.sh` and `startAgents.sh`. The retry count, time-out
     and environment are not the executor's: the caller puts them into its jobs.
     """
-    from bfsubmit import executors
-
     if settings.grid_type is GridType.LOCAL:
-        return executors.Local()
+        return Local()
     if settings.grid_type is not GridType.DIANE:
-        return executors.Grid(
+        return Grid(
             grid_type=settings.grid_type,
             vo=settings.vo,
             computing_element=settings.computing_element,
@@ -41,7 +42,5 @@ def grid_executor(
     if agents_on is None:
         raise ConfigError("Grid type DIANE needs an executor for its agents: set [executor] name.")
     # A site that has configured the pilot itself keeps its options.
-    pilot = (
-        agents_on if isinstance(agents_on, executors.Pilot) else executors.Pilot(runs_on=agents_on)
-    )
+    pilot = agents_on if isinstance(agents_on, Pilot) else Pilot(runs_on=agents_on)
     return attrs.evolve(pilot, proxy=proxy, folder=folder, site_scripts=site_scripts)
