@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from bfsubmit import Cause, Resources
+from bfsubmit.errors import Unavailable
 from bfsubmit.executors import Local
 from bfsubmit.testing import Rig, script
 from bfsubmit.testing.conformance import ExecutorConformance
@@ -74,3 +75,9 @@ def test_job_killed_with_its_whole_group_is_lost(tmp_path):
 
 def test_interrupt_signal_reaches_the_command(rig):
     assert rig.finish(script("a", "kill -s INT $$; sleep 1"))["a"].exit_code == 130
+
+
+def test_search_for_processes_that_breaks_off_is_no_listing(stand_in):
+    stand_in("grep", "kill -s KILL $$")
+    with pytest.raises(Unavailable, match="cannot be listed"):
+        Local().poll(())

@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from bfsubmit.execution.remote import config, host
+from bfsubmit.execution.remote.shell import Shell
 from tests.backends import Backend, sshd
 
 
@@ -40,3 +41,29 @@ def start_sshd(dot_ssh):
 @pytest.fixture
 def box(start_sshd):
     return start_sshd("box")
+
+
+@pytest.fixture
+def submit_host(box, backend, monkeypatch):
+    """Only a login to the host knows where the cluster is."""
+
+    def use(name):
+        cluster = backend(name)
+        sshd.make_submit_host(box, cluster)
+        for variable in cluster.environment.keys() - {"PATH"}:
+            monkeypatch.setenv(variable, "/dev/null")
+
+    return use
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """Grows by one for each round trip to a host's shell."""
+    made, exchange = [], Shell._exchange
+
+    def counting(shell, data, *arguments, **options):
+        made.append(data)
+        return exchange(shell, data, *arguments, **options)
+
+    monkeypatch.setattr(Shell, "_exchange", counting)
+    return made

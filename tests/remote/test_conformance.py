@@ -5,9 +5,8 @@ from datetime import timedelta
 import pytest
 
 from bfsubmit import Resources
-from bfsubmit.executors import GridEngine, Ssh
+from bfsubmit.executors import GridEngine, Slurm, Ssh
 from bfsubmit.testing.conformance import ExecutorConformance
-from tests.backends import sshd
 
 
 @pytest.mark.backend("sshd")
@@ -15,19 +14,6 @@ class TestSsh(ExecutorConformance):
     @pytest.fixture
     def executor(self, box, tmp_path):
         return Ssh(hosts=["box"], work_dir=tmp_path / "work dir's ü")
-
-
-@pytest.fixture
-def submit_host(box, backend, monkeypatch):
-    """Only a login to the host knows where the cluster is."""
-
-    def use(name):
-        cluster = backend(name)
-        sshd.make_submit_host(box, cluster)
-        for variable in cluster.environment.keys() - {"PATH"}:
-            monkeypatch.setenv(variable, "/dev/null")
-
-    return use
 
 
 @pytest.mark.backend("Grid Engine")
@@ -40,3 +26,17 @@ class TestGridEngineOverSsh(ExecutorConformance):
     @pytest.fixture
     def unstartable(self):
         return Resources(flags=["-l mem_total=9999G"])
+
+
+@pytest.mark.backend("Slurm")
+class TestSlurmOverSsh(ExecutorConformance):
+    shortest_time_limit = timedelta(minutes=1)
+
+    @pytest.fixture
+    def executor(self, submit_host):
+        submit_host("slurm")
+        return Slurm(host="box", poll_interval=timedelta(seconds=2))
+
+    @pytest.fixture
+    def unstartable(self):
+        return Resources(flags=["--begin=now+1hour"])

@@ -27,6 +27,7 @@ class ShellWorkspace(Workspace):
         self._shell = shell
         self._folder = folder
         self._patience = patience
+        self._broken_off: list[str] = []
 
     @functools.cached_property
     def root(self) -> str:  # type: ignore[override]
@@ -34,6 +35,13 @@ class ShellWorkspace(Workspace):
             return self._folder
         with self._shell() as shell:
             return shell.environment(self._patience)["HOME"].rstrip("/") + self._folder[1:]
+
+    def put(self, name: str, files: Mapping[str, bytes]) -> None:
+        # No journal knows of an upload that broke off, so nobody else would remove it.
+        self.delete(self._broken_off)
+        self._broken_off = [name]
+        super().put(name, files)
+        self._broken_off = []
 
     def write(self, files: Mapping[str, bytes]) -> None:
         archive, root = io.BytesIO(), self.root
