@@ -168,6 +168,7 @@ class Cutting:
         kept, cut, _ = data.partition(b"/unwanted")
         self._stream.sendall(kept)
         if cut:
+            self._stream.recv(100)  # the shell has begun on the request
             self._stream.shutdown(socket.SHUT_RDWR)
 
 
