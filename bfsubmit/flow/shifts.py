@@ -68,9 +68,10 @@ def serve(
                 desk.supervisor.nap()
         if heal and not busy:
             _heal(site, owner, heal)
+        exits = [ticket.exit or _exit(site, desk, ticket.request.submit) for ticket in tickets]
         if busy and not watched:
             _sweep(site)
-        return [ticket.exit or _exit(site, desk, ticket.request.submit) for ticket in tickets]
+        return exits
 
 
 def _begin(site: Site, owner: Owner, desk: Desk, request: Request) -> Ticket:
