@@ -2,6 +2,7 @@
 
 import abc
 import os
+import signal
 import subprocess
 from collections.abc import Collection, Sequence
 
@@ -52,24 +53,31 @@ class LocalHost(Host):
         environment = {"PATH": DEFAULT_PATH}
         environment |= {name: os.environ[name] for name in names if name in os.environ}
         try:
-            done = subprocess.run(
+            process = subprocess.Popen(
                 argv,
-                input=stdin,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 env=environment,
                 cwd="/",
-                capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                timeout=timeout,
                 start_new_session=True,  # Ctrl-C must not reach it
             )
-        except subprocess.TimeoutExpired:
-            raise Unavailable(f"{argv[0]} gave no answer in {timeout:g} s.") from None
         except FileNotFoundError:
             raise ConfigError(f"There is no {argv[0]} on the PATH {environment['PATH']}.") from None
-        if done.returncode < 0:
-            raise Unavailable(f"{argv[0]} was ended by signal {-done.returncode}.")
-        return Completed(done.returncode, done.stdout, done.stderr)
+        with process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout)
+            except subprocess.TimeoutExpired:
+                raise Unavailable(f"{argv[0]} gave no answer in {timeout:g} s.") from None
+            finally:
+                if process.returncode is None:
+                    # The command may be a script, whose hung child would stay behind.
+                    os.killpg(process.pid, signal.SIGKILL)
+        if process.returncode < 0:
+            raise Unavailable(f"{argv[0]} was ended by signal {-process.returncode}.")
+        return Completed(process.returncode, stdout, stderr)
 
     def workspace(self, folder: str) -> Workspace:
         return FolderWorkspace(folder)
