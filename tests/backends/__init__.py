@@ -67,5 +67,9 @@ class Backend:
         assert not (check and done.returncode), done.stderr
         return done.stdout
 
+    def cut_connections(self):
+        """For sshd: end its open connections. Returns the pids that served them."""
+        return self.script("cut").split()
+
     def signal(self, pid_file, number=signal.SIGTERM):
         os.kill(int((self.folder / pid_file).read_text()), number)
