@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from bfsubmit import units
 from bfsubmit.admin.rehearsal import Rehearsal, batches
+from bfsubmit.errors import Unavailable
 from bfsubmit.execution.dispatcher import unique_name
 from bfsubmit.execution.executor import Executor, Submission
 from bfsubmit.execution.job import Job
@@ -45,7 +46,7 @@ def _submissions(rehearsal: Rehearsal, executor: Executor) -> Iterator[str]:
             yield _quoted(task_script(job, contained=destination.contained))
         size = min(destination.max_batch, executor.max_running or len(like))
         name = unique_name(like[0].label)
-        folder = f"{destination.workspace.root}/{name}"
+        folder = f"{_root(destination)}/{name}"
         first = like[:size]
         count = f"{len(like)}" if first == like else f"the first {size} of {len(like)}"
         where = " ".join(filter(None, [destination.title, destination.place]))
@@ -53,6 +54,14 @@ def _submissions(rehearsal: Rehearsal, executor: Executor) -> Iterator[str]:
         stage = f" in stage {like[0].stage}" if like[0].stage else ""
         yield f"\nSubmit command for {count} job(s){stage}, to {where}:"
         yield _quoted(destination.preview(Submission(name=name, jobs=first, folder=folder)))
+
+
+def _root(destination: Executor) -> str:
+    try:
+        return destination.workspace.root
+    except Unavailable:
+        # Only a host knows its home folder, and one that is down must not stop the dry run.
+        return str(destination.work_dir)
 
 
 def _resources(job: Job, layers: Layers) -> Iterator[str]:
