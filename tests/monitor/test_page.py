@@ -34,6 +34,7 @@ def test_each_attempt_has_its_place_cause_and_output(tmp_path, page_of):
     rows = page_of(rig).xpath("//details")
     assert [(row.get("data-state"), row.get("open")) for row in rows[:2]] == [("done", None)] * 2
     assert "open" in rows[2].attrib
+    assert "status 1 Error: sample-3.raw is truncated" in rows[2].find("summary").text_content()
     text, first = rows[1].text_content(), rig["2"].attempts[0]
     for words in ("out of memory (16 GiB)", "32 GiB", "fragment index", "Wrote", first.node):
         assert words in text
@@ -81,5 +82,5 @@ def test_a_thousand_talkative_jobs_make_a_page_of_bounded_size(tmp_path, page_of
     rig = Rig(fake_executor, tmp_path, clock=FakeClock())
     fake_executor.play(*[1] * 1000, output="<&>\n" * 2000 + "last words")
     rig.finish(*(script(str(number), "") for number in range(1000)))
-    assert page_of(rig).text_content().count("last words") == 1000
+    assert [pre.text[-10:] for pre in page_of(rig).iter("pre")] == ["last words"] * 1000
     assert (tmp_path / "page.html").stat().st_size < 8 * 2**20
