@@ -17,6 +17,7 @@ MOST = 16 * MIB
 
 _STREAMS = ("stdout", "stderr")
 _GLANCE = 4096
+_MARK = 512
 _LONGEST_LINE = 65536
 
 
@@ -32,6 +33,15 @@ class Piece:
     """Safe to show."""
 
 
+@attrs.frozen
+class _Place:
+    """How far a file has been read."""
+
+    offset: int
+    mark: bytes
+    """The bytes just before `offset`."""
+
+
 class OutputReader:
     """Gives the end of each stream first, at most `size` bytes and `lines`, then what is new."""
 
@@ -39,18 +49,18 @@ class OutputReader:
         self._run = run
         self._size = size
         self._lines = lines
-        self._offsets: dict[str, int] = {}
+        self._places: dict[str, _Place] = {}
 
     def from_start(self, attempt: Attempt) -> None:
         """Leave out nothing of an attempt that is new."""
         for stream in _STREAMS:
-            self._offsets.setdefault(f"{attempt.id}/{stream}", 0)
+            self._places.setdefault(f"{attempt.id}/{stream}", _Place(0, b""))
 
     def read(self, attempts: Iterable[Attempt], *, growing: bool = False) -> Iterator[Piece]:
         """If `growing`, a live attempt's last line waits for its end: it may be half a secret."""
         groups = defaultdict(list)
         for attempt in attempts:
-            groups[attempt.destination, f"{attempt.id}/stdout" in self._offsets].append(attempt)
+            groups[attempt.destination, f"{attempt.id}/stdout" in self._places].append(attempt)
         for (destination, known), like in groups.items():
             workspace = self._run.executor(destination).workspace
             limit = _GLANCE if known else self._size
@@ -68,28 +78,41 @@ class OutputReader:
         previous = None
         for stream in _STREAMS:
             path = f"{attempt.id}/{stream}"
-            chunk, offset = found.get(path, Chunk(b"", 0)), self._offsets.get(path)
-            if (chunk, offset) == previous:  # both streams go to one file
-                self._offsets[path] = self._offsets[f"{attempt.id}/stdout"]
+            chunk, place = found.get(path, Chunk(b"", 0)), self._places.get(path)
+            if (chunk, place) == previous:  # both streams go to one file
+                self._places[path] = self._places[f"{attempt.id}/stdout"]
                 continue
-            previous = chunk, offset
-            if offset is not None and path not in found:
+            previous, offset = (chunk, place), 0
+            if place and path not in found:
                 continue
-            if offset is not None and chunk.size < offset:  # the file was emptied
-                offset = 0
-            if offset is not None and chunk.size - offset > len(chunk.data):
-                # It may grow further before the second read.
-                limit = min(2 * (chunk.size - offset) + _LONGEST_LINE, MOST)
-                chunk = workspace.read([path], limit).get(path, chunk)
-            data = _after(chunk, offset or 0)
+            if place:
+                chunk, offset = _resume(workspace, path, chunk, place)
+            data = _after(chunk, offset)
             unfinished = 0 if whole else _unfinished(data)
             data = data[: len(data) - unfinished]
-            if offset is None and self._lines is not None:
+            if not place and self._lines is not None:
                 data = _last_lines(data, self._lines)
-            self._offsets[path] = chunk.size - unfinished
-            if (skipped := self._offsets[path] - len(data) - (offset or 0)) > 0 or data:
+            end = len(chunk.data) - unfinished
+            mark = chunk.data[max(end - _MARK, 0) : end]
+            self._places[path] = _Place(chunk.size - unfinished, mark)
+            skipped = max(chunk.size - unfinished - len(data) - offset, 0)
+            if skipped or data:
                 text = plain(data.decode(errors="replace"))
-                yield Piece(attempt, stream, f"{workspace.root}/{path}", max(skipped, 0), text)
+                yield Piece(attempt, stream, f"{workspace.root}/{path}", skipped, text)
+
+
+def _resume(workspace: Workspace, path: str, chunk: Chunk, place: _Place) -> tuple[Chunk, int]:
+    """Enough of the file, and the offset of what is new in it."""
+    if (wanted := chunk.size - place.offset + len(place.mark)) > len(chunk.data):
+        # It may grow further before the second read.
+        chunk = workspace.read([path], min(2 * wanted + _LONGEST_LINE, MOST)).get(path, chunk)
+    index = place.offset - len(place.mark) - (chunk.size - len(chunk.data))
+    if index < 0 or chunk.data.startswith(place.mark, index):
+        return chunk, place.offset
+    # The file was replaced: by the job, or by a cloud node, which sends only a log's end.
+    chunk = workspace.read([path], MOST).get(path, chunk)
+    index = chunk.data.rfind(place.mark)
+    return chunk, 0 if index < 0 else chunk.size - len(chunk.data) + index + len(place.mark)
 
 
 def _after(chunk: Chunk, offset: int) -> bytes:

@@ -165,3 +165,11 @@ def test_following_says_what_it_skips_and_notices_an_emptied_file(monkeypatch):
     assert (piece.skipped + len(piece.text), piece.text[:10]) == (10_000, "123456789\n")
     assert piece.skipped >= 5000
     assert [piece.text for piece in log.read(b"anew\n")] == ["anew\n"]
+
+
+def test_following_a_node_that_sends_only_the_end_until_the_job_is_over():
+    log, content = Growing(), "".join(f"{number}\n" for number in range(20_000)).encode()
+    windows = [content[:end][-9000:] for end in range(0, 90_000, 4001)]
+    pieces = [piece for window in windows for piece in log.read(window)]
+    pieces += log.read(content, growing=False)
+    assert "".join(piece.text for piece in pieces).encode() == content

@@ -3,12 +3,14 @@ import re
 import stat
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from lxml import html
 
 from bfsubmit import Submitter
-from bfsubmit.flow import publishing
+from bfsubmit.flow import publishing, shifts
+from bfsubmit.flow.opening import Request
 from bfsubmit.monitor import page
 from bfsubmit.testing import HANG
 
@@ -25,7 +27,9 @@ def states(path):
 
 
 @pytest.fixture
-def public(configure, bfsubmit_home):
+def public(configure, bfsubmit_home, monkeypatch):
+    # Else a slow machine would put pages off, in fake time too.
+    monkeypatch.setattr(publishing, "_DUTY", 10**6)
     configure(PUBLISHED)
     return bfsubmit_home / "public"
 
@@ -129,6 +133,29 @@ def test_a_run_that_keeps_changing_is_not_written_each_time(
     submit(run := bfabric.add_workunit([SCRIPT] * 60))
     assert 2 <= len(times) <= 2 + fake_clock.elapsed / 5
     assert Counter(states(announced(public, run.submit_job))) == {"done": 60}
+
+
+def test_slow_pages_take_turns_within_a_small_share_of_the_time(
+    bfabric, configure, fake_executor, fake_clock, monkeypatch
+):
+    written, write = [], publishing.write_page
+
+    def slowly(run, path, **options):
+        written.append((run.id, options.get("public")))
+        write(run, path, **options)
+
+    configure(PUBLISHED)
+    monkeypatch.setattr(publishing, "write_page", slowly)
+    monkeypatch.setattr(publishing, "time", SimpleNamespace(monotonic=lambda: len(written)))
+    runs = [bfabric.add_workunit([SCRIPT]) for _ in range(8)]
+    fake_executor.play(*[HANG] * 8)
+    fake_clock.after(150, lambda: [task.finish() for task in fake_executor.tasks])
+    site = Submitter(executor=fake_executor, clock=fake_clock).site()
+    shifts.serve(site, [Request(submit=run.submit_job.id) for run in runs])
+    # Each page takes a second, so 3% of 150 s allows five. No run's last page is left out.
+    live = [run_id for run_id, public in written if public]
+    assert len(live) == len(set(live)) == 5
+    assert len({run_id for run_id, public in written if not public}) == 8
 
 
 @pytest.mark.parametrize("published", [False, True])
