@@ -6,12 +6,12 @@ import functools
 import getpass
 import os
 import signal
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bfsubmit.cli.program import Program
+from bfsubmit.errors import one_line
 from bfsubmit.files import names_in
 from bfsubmit.flow.site import Exit
 
@@ -97,19 +97,13 @@ def _drive(program: Program, site: "WorkflowSite", args: argparse.Namespace) -> 
                 return Exit(0, f"The engine of {args.id} is asked to kill it.")
             if engine is None:
                 return Exit(1, f"{args.id} is in the hands of another engine.")
-            folder = engine.setup.folder
             program.say(engine.setup.url)
             if let_go:
                 let_go()
-            try:
-                complete, words = engine.finish()
-            except BaseException:
-                folder.err(f"The engine has stopped. {traceback.format_exc(limit=-5)}")
-                raise
-    except KeyboardInterrupt:
-        return Exit(
-            130, f"Interrupted. The jobs go on: take them up with workflow resume {args.id}"
-        )
+            complete, words = engine.finish()
+    except (KeyboardInterrupt, OSError) as error:
+        status, why = (1, one_line(error)) if isinstance(error, OSError) else (130, "Interrupted")
+        return Exit(status, f"{why}. The jobs go on: take them up with workflow resume {args.id}")
     site.log(f"{args.id} has ended: {words}")
     return Exit(0 if complete or killing else 1, words)
 

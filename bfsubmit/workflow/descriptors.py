@@ -1,5 +1,6 @@
 """Fetches each GASW descriptor once."""
 
+import re
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -37,9 +38,10 @@ class Fetcher:
         if len(content) > MAX_BYTES:
             raise Refusal(f"{location} is over the limit of {units.format_size(MAX_BYTES)}.")
         descriptor = read_descriptor(content, location)
-        name = Location.of(location).name.removeprefix("file:").lstrip(".")[-100:] or "gasw.xml"
-        if name in self.files:
-            name = f"{Path(name).stem}-{len(self.files) + 1}.xml"
+        name = Location.of(location).name.removeprefix("file:")
+        name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[-100:].lstrip(".") or "gasw.xml"
+        while name in self.files:
+            name = f"{len(self.files) + 1}-{name}"
         self.files[name], self.names[location] = content, name
         return descriptor
 

@@ -88,7 +88,8 @@ def parse(content: bytes, file: str, root: str) -> Element:
     parser.buffer_text = True
     stack = [Element("", {}, file, 0)]
     # XML allows nothing before its declaration, but pasted text often begins with a blank line.
-    text = content.lstrip()
+    if not (text := content.lstrip()):
+        raise Refusal(f"{file} is empty.")
     skipped = content.count(b"\n", 0, len(content) - len(text))
 
     def here(name: str, attributes: dict[str, str]) -> Element:

@@ -5,6 +5,7 @@ import enum
 import os
 import secrets
 import string
+import traceback
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 import attrs
 
 from bfsubmit.conversion import unstructure
-from bfsubmit.errors import ConfigError, Refusal
+from bfsubmit.errors import ConfigError, Refusal, one_line
 from bfsubmit.execution.entry import JobState
 from bfsubmit.execution.run import Run, note
 from bfsubmit.execution.state import Owner
@@ -82,11 +83,16 @@ def create(
             raise Refusal(f"{folder.id} exists, with other files or another user: rename it.")
         return folder.id
     chosen = site.executor(executor, folder, stored)
+    if on_grid := chosen.name == "grid":
+        chosen.check()
     storage, pattern = site.storage(chosen), site.pattern(chosen, stored)
     environment = os.environ | ({"X509_USER_PROXY": str(stored)} if stored else {})
     fetcher = Fetcher(storage, workflow_file.parent, environment)
     first_unique = (10**9 + secrets.randbelow(9 * 10**9)) * 10**6
-    Planner(workflow, inputs, fetcher, storage, first_unique).plan()
+    plan = Planner(workflow, inputs, fetcher, storage, first_unique).plan()
+    if on_grid:
+        for requirements in {step.tool.descriptor.requirements for step in plan.steps.values()}:
+            chosen.read_flags(requirements)
     files |= {f"gasw/{name}": content for name, content in fetcher.files.items()}
     with contextlib.closing(Owner(site.state, SCOPE)) as owner:
         if not owner.acquire(folder.id) or _known_folder(site, folder.id):
@@ -105,7 +111,7 @@ def create(
             path=str(folder.path),
             url=site.url(folder),
             executor=key,
-            takes_requirements=chosen.name == "grid",
+            takes_requirements=on_grid,
             pattern=pattern,
             storage=storage,
             descriptors=fetcher.names,
@@ -129,9 +135,14 @@ def engine_of(site: WorkflowSite, workflow_id: str, *, revive: bool) -> Iterator
         if not owner.acquire(workflow_id, create=revive and ended):
             yield None
             return
-        engine = Engine(owner, Run(site.state.run_folder(workflow_id)))
-        engine.begin(again=revive and ended)
-        yield engine
+        engine = Engine(owner, run := Run(site.state.run_folder(workflow_id)))
+        try:
+            engine.begin(again=revive and ended)
+            yield engine
+        except BaseException as error:
+            run.log(traceback.format_exc())
+            engine.setup.folder.err(f"The engine has stopped. {one_line(error)}")
+            raise
 
 
 def renew(site: WorkflowSite, workflow_id: str, proxy: bytes) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 import attrs
 
 from bfsubmit.config import Config
-from bfsubmit.conversion import unknown
+from bfsubmit.conversion import unknown, unstructure
 from bfsubmit.errors import ConfigError, Refusal
 from bfsubmit.execution.executor import Executor
 from bfsubmit.execution.job import Job
@@ -87,19 +87,23 @@ class WorkflowSite:
 
     def admit(self, pem: bytes) -> Path:
         """Check a proxy, and make it the one that its user's workflows run with."""
-        read_proxy(pem).check(vo=self._grid.vo)
+        # A DIRAC proxy names a group, and needs no VO attributes.
+        dirac = self._grid_option("grid_type").upper() == GridType.DIRAC
+        read_proxy(pem).check(vo="" if dirac else self._grid_option("vo"))
         return ProxyStore(self.server_dir).store(pem)
 
     def executor(self, name: str | None, folder: Folder, proxy: Path | None) -> Executor:
         """`name`, else the type in `grid.conf`, else the configured one."""
         configured = functools.partial(configured_executor, self.declared, self.config, {})
-        if name or "grid_type" not in self._given:
+        kind = self._given.get("grid_type")
+        on_grid = kind not in (GridType.DIANE, GridType.LOCAL) and self._table.get("name") == "grid"
+        if name or not kind or on_grid:
             chosen = configured(name)
             if chosen.name == "grid":
-                own: Any = {"folder": folder.path} | ({"proxy": proxy} if proxy else {})
-                chosen = attrs.evolve(chosen, **own)
+                own: Any = {"folder": folder.path, "proxy": proxy, "grid_conf": self._grid_conf}
+                chosen = attrs.evolve(chosen, **{key: own[key] for key in own if own[key]})
         else:
-            agents_on = configured(None) if self._grid.grid_type is GridType.DIANE else None
+            agents_on = configured(None) if kind is GridType.DIANE else None
             chosen = grid_executor(
                 self._grid, proxy, folder.path, agents_on=agents_on, site_scripts=self.server_dir
             )
@@ -117,11 +121,14 @@ class WorkflowSite:
         pattern, what = shape.get(kind, ("", "nothing"))
         if not re.fullmatch(pattern, settings.lfn_base):
             raise ConfigError(f"With the storage {kind}, set [workflow] lfn_base to {what}.")
+        elements = self._grid_option("storage_element").split()
+        if kind == "dirac" and not elements:
+            raise ConfigError("The storage dirac needs SE in grid.conf.")
         return Storage(
             kind=kind,
             lfn_base=settings.lfn_base,
-            vo=grid.vo or getattr(executor, "vo", ""),
-            elements=tuple(grid.storage_element.split()),
+            vo=self._grid_option("vo"),
+            elements=tuple(elements),
             use_close_element=grid.use_close_se and kind == "lcg-utils",
             background_script=grid.background_script,
         )
@@ -150,10 +157,24 @@ class WorkflowSite:
             login_shell=job.login_shell,
         )
 
+    def _grid_option(self, name: str) -> str:
+        return str(self._table.get(name) or self._given.get(name, ""))
+
+    @property
+    def _table(self) -> dict[str, Any]:
+        declared = self.declared and {"name": self.declared.name} | unstructure(self.declared)
+        return declared or self.config.executor
+
+    @property
+    def _grid_conf(self) -> Path | None:
+        """The server folder's, else the one that the grid executor names."""
+        if os.path.lexists(file := self.server_dir / "conf" / "grid.conf"):
+            return file
+        return Path(named).expanduser() if (named := self._table.get("grid_conf")) else None
+
     @functools.cached_property
     def _given(self) -> dict[str, Any]:
-        file = self.server_dir / "conf" / "grid.conf"
-        return given_settings(file) if os.path.lexists(file) else {}
+        return given_settings(self._grid_conf) if self._grid_conf else {}
 
     @property
     def _grid(self) -> GridSettings:

@@ -121,7 +121,7 @@ def test_both_dialects_of_inputs_however_they_are_saved(content):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"", "line 1, column 1: no element found"),
+        (b"\n", "is empty"),
         (b"\n\n<inputdata>a & b</inputdata>", "line 3, .*&amp;"),
         (b'<?xml version="1.0" encoding="klingon"?><inputdata/>', "save it as UTF-8"),
         (b"<workflow/>", "the root is <workflow>"),

@@ -180,6 +180,7 @@ def test_a_name_stands_for_one_set_of_files(lab, start):
     [
         ("#", r"Set \[workflow\] storage"),
         ('storage = "gfal"', 'did you mean "gfal2"'),
+        ('storage = "dirac"', "needs SE"),
         ('storage = "gfal2"', "lfn_base to a storage URL"),
         ('storage = "disk"\nlfn_base = "data"', "lfn_base to a full path"),
     ],
