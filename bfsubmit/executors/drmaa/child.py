@@ -38,6 +38,8 @@ class _Fault(Exception):
 class _Library:
     """Each public method is a request."""
 
+    _is_open = False
+
     def load(self, path: list[str]) -> str:
         """Returns the name of the system behind the library."""
         sys.path[:] = path
@@ -61,10 +63,12 @@ class _Library:
 
     def open(self, contact: str | None) -> None:
         self._drmaa.Session.initialize(contact)
+        self._is_open = True
 
     def close(self) -> None:
-        with contextlib.suppress(Exception):
-            self._drmaa.Session.exit()
+        if self._is_open:
+            with contextlib.suppress(_Fault):
+                self._drmaa.Session.exit()
 
     def submit(self, ids_file: str, size: int, attributes: dict[str, str | list[str]]) -> list[str]:
         helpers = self._drmaa.helpers
@@ -114,29 +118,39 @@ class _Library:
     def _state(self, end_file: Path, job_id: str) -> dict[str, Any]:
         with contextlib.suppress(FileNotFoundError, ValueError):
             return dict(json.loads(end_file.read_bytes()))
+        # Grid Engine answers this from memory, and the next question only by a round trip.
         try:
-            state = self._drmaa.Session.jobStatus(job_id)
-        except _Fault as fault:
-            if fault.code != "INVALID_JOB":
-                raise
-            return {"state": "gone"}
-        if state not in ("done", "failed"):
-            return {"state": state}
-        if (details := self._reap(job_id)) is None:
-            return {"state": "undetermined"}
-        _note(end_file, end := {"state": state} | details, sync=False)
-        return end
-
-    def _reap(self, job_id: str) -> dict[str, Any] | None:
-        try:
-            info = self._drmaa.Session.wait(job_id, self._drmaa.Session.TIMEOUT_NO_WAIT)
+            end = self._reap(job_id)
         except _Fault as fault:
             if fault.code in _UNREACHED:
                 raise
-            return None if fault.code == "EXIT_TIMEOUT" else {}
+            if (state := self._status(job_id)) not in ("done", "failed"):
+                return {"state": state}
+            if fault.code == "EXIT_TIMEOUT":
+                return {"state": "undetermined"}  # it has ended just now
+            end = {"state": "ended"}
+        _note(end_file, end, sync=False)
+        return end
+
+    def _status(self, job_id: str) -> str:
+        try:
+            return str(self._drmaa.Session.jobStatus(job_id))
+        except _Fault as fault:
+            if fault.code != "INVALID_JOB":
+                raise
+            return "gone"
+
+    def _reap(self, job_id: str) -> dict[str, Any]:
+        try:
+            info = self._drmaa.Session.wait(job_id, self._drmaa.Session.TIMEOUT_NO_WAIT)
+        except _Fault as fault:
+            if fault.code != "NO_RUSAGE":
+                raise
+            return {"state": "ended"}
         except ValueError:
-            return {}  # the package cannot parse some libraries' usage figures
+            return {"state": "ended"}  # the package cannot parse some libraries' usage figures
         return {
+            "state": "ended",
             "aborted": info.wasAborted,
             "signal": (info.terminatedSignal or "a signal") if info.hasSignal else "",
             "usage": info.resourceUsage,

@@ -26,10 +26,10 @@ Attributes = dict[str, str | list[str]]
 IDS_FILE = "drmaa-ids"
 
 _CHILD = Path(__file__).with_name("child.py")
-_IDS_A_REQUEST = 200
+_IDS_A_REQUEST = 50
 _FIRST_SWEEP = 500
 _LOAD_SECONDS = 60
-_EXIT_SECONDS = 3
+_EXIT_SECONDS = 1
 # Debian's Grid Engine library links jemalloc, which `dlopen` refuses without this room.
 _LOADER = {"GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=16384"}
 
@@ -47,14 +47,14 @@ class JobState:
     """What the library says of one job."""
 
     state: str
-    """As the `drmaa` package names it, or `gone`."""
+    """`ended`, `gone`, or a live state as the `drmaa` package names it."""
     aborted: bool = False
     signal: str = ""
     usage: Mapping[str, str] = attrs.field(factory=dict)
 
     @property
     def live(self) -> bool:
-        return self.state not in ("done", "failed", "gone")
+        return self.state not in ("ended", "gone")
 
 
 class _Child:

@@ -1,3 +1,4 @@
+import gc
 import shutil
 import subprocess
 from collections import Counter
@@ -49,6 +50,12 @@ class StandIn:
         """The value that the one job so far was given."""
         (path,) = self.home.glob(f"*/*/{name}")
         return path.read_text()
+
+
+@pytest.fixture(autouse=True)
+def _no_stale_sessions():
+    """A session lasts as long as its executors, which earlier tests leave in reference cycles."""
+    gc.collect()
 
 
 @pytest.fixture

@@ -62,10 +62,10 @@ def test_slurm_jobs_get_neither_secrets_nor_loader_settings(slurm, tmp_path, mon
 
 @pytest.mark.parametrize("trouble", ["odd-usage", "fail.wait"])
 def test_job_that_ended_well_is_done_though_wait_raises(slurm, tmp_path, trouble):
-    slurm.set(trouble, 24)
+    slurm.set(trouble, 1)
     rig = Rig(slurm.executor(), tmp_path / "state")
     assert rig.finish(script("a", "true"))["a"].ok
-    assert slurm.calls["wait"] == 1
+    assert slurm.calls["wait"]
     assert not rig.run.trouble
 
 
