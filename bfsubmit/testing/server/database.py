@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import itertools
 import re
 import threading
 from collections import defaultdict
@@ -43,7 +42,7 @@ class Database:
         self.tables: dict[str, dict[int, Record]] = defaultdict(dict)
         self.on_launch: Callable[[Record], object] | None = None
         """Called with each job for which the server would start its master executable."""
-        self._ids = itertools.count(1)
+        self.next_id = 1
         self._jobs: dict[int, list[Record]] = defaultdict(list)
         self._failed: dict[int, set[int]] = defaultdict(set)
         self._undone: dict[int, set[int]] = defaultdict(set)
@@ -69,7 +68,9 @@ class Database:
             "modified": now,
             "modifiedby": self.login,
         }
-        record = Record(classname, fields.pop("id", None) or next(self._ids), **stamps | fields)
+        if not (number := fields.pop("id", None)):
+            number, self.next_id = self.next_id, self.next_id + 1
+        record = Record(classname, number, **stamps | fields)
         self.tables[classname][record.id] = record
         return record
 

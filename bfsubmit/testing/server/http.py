@@ -151,7 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
                     server.database, server.password, endpoint, operation, parameters
                 )
         except Exception as error:
-            return 500, operation, _fault("Server", repr(error))
+            return 500, operation, _fault("Server", str(error) or repr(error))
         name = f"ns2:{operation}Response"
         return (
             200,
@@ -177,4 +177,5 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _fault(code: str, text: str) -> str:
     reason = f"<faultstring>{escape(text)}</faultstring>"
-    return f"<S:Fault><faultcode>S:{code}</faultcode>{reason}</S:Fault>"
+    start = '<S:Fault xmlns:ns4="http://www.w3.org/2003/05/soap-envelope">'
+    return f"{start}<faultcode>S:{code}</faultcode>{reason}</S:Fault>"
