@@ -10,7 +10,7 @@ from typing import Any, Self
 import attrs
 import platformdirs
 
-from bfsubmit.conversion import structure
+from bfsubmit.conversion import pasting_fault, structure
 from bfsubmit.errors import ConfigError
 from bfsubmit.execution.job import Resources, Retry, check_environment
 from bfsubmit.parameters import ALIASES
@@ -108,7 +108,7 @@ class Config(Tables):
         folders = [(data, "state_dir"), (data.get("page"), "folder")]
         folders += [(data.get("workflow"), key) for key in ("document_root", "server_dir")]
         for table, key in folders:
-            if isinstance(table, dict) and isinstance(folder := table.get(key), str):
+            if isinstance(table, dict) and isinstance(folder := table.get(key), str) and folder:
                 table[key] = str(file.parent / os.path.expanduser(folder))
         try:
             return cls.from_dict(data)
@@ -165,15 +165,14 @@ def read_toml(file: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
+        return tomllib.loads(text := file.read_text("utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"{file} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{file} is not UTF-8 text: save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(
-            f'{file} is not valid TOML: {error}. Texts need plain "quotes".'
-        ) from None
+        fault = pasting_fault(text) or f'{error}. Texts need plain "quotes"'
+        raise ConfigError(f"{file} is not valid TOML: {fault}.") from None
 
 
 def _unaliased(tables: Any) -> Any:

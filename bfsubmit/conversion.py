@@ -2,9 +2,10 @@
 
 import difflib
 import functools
+import re
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_origin
 
 import attrs
 
@@ -33,6 +34,8 @@ def structure(data: object, cls: type[T], where: str = "") -> T:
         parts = (problem.rpartition(" @ ") for problem in problems)
         located = [f"{path.strip('.')}: {text}".removeprefix(": ") for text, _, path in parts]
         raise ConfigError("; ".join(located).rstrip(".") + ".") from None
+    except ValueError as error:
+        raise ConfigError(f"{where}: {error}.".removeprefix(": ")) from None
 
 
 def _explain(error: BaseException, _: type | None) -> str:
@@ -46,9 +49,25 @@ def _explain(error: BaseException, _: type | None) -> str:
 
 def unknown(kind: str, name: str, known: list[str]) -> str:
     """Names a misspelt word, with the likely intention."""
-    close = difflib.get_close_matches(name.lower(), known, n=1)
-    hint = f'did you mean "{close[0]}"?' if close else f"known: {', '.join(known)}"
+    lowered = {word.lower(): word for word in known}
+    close = difflib.get_close_matches(name.lower(), lowered, n=1)
+    hint = f'did you mean "{lowered[close[0]]}"?' if close else f"known: {', '.join(known)}"
     return f'unknown {kind} "{name}" ({hint})'
+
+
+def pasting_fault(text: str) -> str | None:
+    """What copying from a web page has left in a settings file, where it cannot be meant."""
+    faults = {
+        r"\s*```": "is a code fence: delete it",
+        r"""[\w \t."'-]*(?:[:=][ \t]*)?[\xa0\u200b\u202f]""": "has a no-break or zero-width "
+        "space: type the line again",
+        r"[\w \t.-]*[:=][ \t\[]*[‘’“”„]": 'has curly quotes: type plain "quotes"',  # noqa: RUF001
+    }
+    for number, line in enumerate(text.splitlines(), 1):
+        for pattern, fault in faults.items():
+            if re.match(pattern, line):
+                return f"line {number} {fault}"
+    return None
 
 
 def _scalar(parse: Callable[[str], object]) -> Callable[[object, object], object]:
@@ -69,8 +88,13 @@ def _texts(value: object, _: object) -> tuple[str, ...]:
     return tuple(_converter().structure(item, str) for item in items)
 
 
+def _is_table(cls: Any) -> bool:
+    return attrs.has(cls) or get_origin(cls) is dict
+
+
 def _table_of(cls: type, converter: "cattrs.Converter") -> Callable[[object, type], object]:
-    build: Any = converter.gen_structure_attrs_fromdict(cls)
+    generate: Any = converter.gen_structure_attrs_fromdict
+    build = generate(cls) if attrs.has(cls) else converter.gen_structure_mapping(cls)
 
     def hook(value: object, _: type) -> object:
         if not isinstance(value, dict):
@@ -95,7 +119,7 @@ def _converter() -> "cattrs.Converter":
     for cls, parse in parsers.items():
         converter.register_structure_hook(cls, _scalar(parse))
     converter.register_structure_hook_func(lambda cls: cls == tuple[str, ...], _texts)
-    converter.register_structure_hook_factory(attrs.has, _table_of)
+    converter.register_structure_hook_factory(_is_table, _table_of)
     converter.register_unstructure_hook(units.Bytes, lambda size: f"{size}B")
     converter.register_unstructure_hook(
         timedelta, lambda time: f"{time.total_seconds():f}".rstrip("0").rstrip(".") + "s"

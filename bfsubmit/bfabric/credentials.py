@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from bfsubmit.conversion import unknown
+from bfsubmit.conversion import pasting_fault, unknown
 from bfsubmit.errors import ConfigError
 from bfsubmit.masking import conceal
 
@@ -63,6 +63,8 @@ def load_credentials(environment: str | None = None, *, default: bool = True) ->
     path = credentials_file()
     sections = _read_yaml(path)
     general = sections.pop("GENERAL", {})
+    if not sections:
+        raise ConfigError(f"{path} has no environment with base_url, login and password.")
     if default or len(sections) == 1:
         environment = environment or general.get("default_config")
     if not isinstance(environment, str):
@@ -120,7 +122,11 @@ def _read_yaml(path: Path) -> dict[str, dict[str, Any]]:
     for kind in ("int", "float", "bool", "timestamp"):
         Loader.add_constructor(f"tag:yaml.org,2002:{kind}", lambda _, node: node.value)
     try:
-        data = yaml.load(path.read_bytes(), Loader)
+        content = path.read_bytes()
+        # YAML would take most of these for part of a key or of the password.
+        if fault := pasting_fault(content.decode("utf-8-sig", "replace")):
+            raise ConfigError(f"{path}: {fault}.")
+        data = yaml.load(content, Loader)
     except OSError as error:
         raise ConfigError(
             f"{path} cannot be read ({error.strerror}). It must hold B-Fabric's address and login."
