@@ -93,8 +93,12 @@ def _is_table(cls: Any) -> bool:
 
 
 def _table_of(cls: type, converter: "cattrs.Converter") -> Callable[[object, type], object]:
-    generate: Any = converter.gen_structure_attrs_fromdict
-    build = generate(cls) if attrs.has(cls) else converter.gen_structure_mapping(cls)
+    from cattrs.gen import make_mapping_structure_fn
+
+    # The converter's own method for mappings would register its result in this hook's place.
+    mapping = functools.partial(make_mapping_structure_fn, converter=converter)
+    generate: Any = converter.gen_structure_attrs_fromdict if attrs.has(cls) else mapping
+    build = generate(cls)
 
     def hook(value: object, _: type) -> object:
         if not isinstance(value, dict):

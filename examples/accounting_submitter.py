@@ -1,4 +1,8 @@
-"""Charges each job to its project's Slurm account, and sends one mail when a run fails."""
+"""Charges each job to its project's Slurm account, and sends one mail when a run fails.
+
+The accounts must exist. Unless Slurm enforces associations, it charges the default account in
+place of one that it does not know.
+"""
 
 import smtplib
 from email.message import EmailMessage

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bfsubmit import units
 from bfsubmit.admin.rehearsal import Rehearsal, batches
-from bfsubmit.errors import Unavailable
+from bfsubmit.errors import BfsubmitError, Unavailable
 from bfsubmit.execution.dispatcher import unique_name
 from bfsubmit.execution.executor import Executor, Submission
 from bfsubmit.execution.job import Job
@@ -35,6 +35,11 @@ def describe(rehearsal: Rehearsal) -> Iterator[str]:
 
 def _submissions(rehearsal: Rehearsal, executor: Executor) -> Iterator[str]:
     destination, *others = executor.destinations()
+    try:
+        largest: int | None = destination.max_batch
+    except BfsubmitError as error:
+        largest = None
+        yield f"{destination.title} cannot be asked how many jobs it takes at once: {error}"
     shown: dict[bytes, str] = {}
     for like in batches(rehearsal):
         for job in like:
@@ -44,7 +49,7 @@ def _submissions(rehearsal: Rehearsal, executor: Executor) -> Iterator[str]:
             yield from _files(job, shown)
             yield "  task.sh, which the wrapper runs:"
             yield _quoted(task_script(job, contained=destination.contained))
-        size = min(destination.max_batch, executor.max_running or len(like))
+        size = min(largest or len(like), executor.max_running or len(like))
         name = unique_name(like[0].label)
         folder = f"{_root(destination)}/{name}"
         first = like[:size]

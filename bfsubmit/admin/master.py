@@ -15,7 +15,7 @@ from typing import TypeVar
 import attrs
 import tenacity
 
-from bfsubmit.admin import receipt
+from bfsubmit.admin import receipt, stub
 from bfsubmit.bfabric import reporting
 from bfsubmit.bfabric.entities import Executable, ExternalJob
 from bfsubmit.errors import Refusal, Unavailable, one_line
@@ -46,6 +46,8 @@ class _Ending:
     tail: str = ""
     state: State | None = None
     """Where the executable keeps its journals, if it is one of our submitters."""
+    transparent: bool = False
+    """It cannot have submitted anything without a note on disk."""
 
 
 class Master:
@@ -71,7 +73,7 @@ class Master:
             name += f', "{executable.name}",'
             ending = self._execute(executable, job_id)
         except Refusal as refusal:
-            ending = _Ending(f"could not start: {str(refusal).rstrip('.')}")
+            ending = _Ending(f"could not start: {str(refusal).rstrip('.')}", transparent=True)
         return self._conclude(job, f"On {socket.gethostname()}: {name} {ending.what}.", ending)
 
     def _appeared(self, job_id: int) -> ExternalJob | None:
@@ -98,9 +100,11 @@ class Master:
             parent = private_folder(private_folder(self._site.state.root) / "master")
             with tempfile.TemporaryDirectory(f"-{job_id}", "", parent, True) as folder:
                 command = [*_command(executable, Path(folder)), "-j", str(job_id)]
-                return _wait_for(command, Path(folder))
+                ending = _wait_for(command, Path(folder))
         except OSError as error:
             raise Refusal(one_line(error)) from None
+        registered = not executable.program and stub.subject_of(executable.content)
+        return attrs.evolve(ending, transparent=bool(registered or ending.state))
 
     def _conclude(self, before: ExternalJob, message: str, ending: _Ending) -> Exit:
         job = self._read(before.id)
@@ -122,10 +126,23 @@ class Master:
             status = "failed"
         update = reporting.Update(job.id, status, f"{message}\n{ending.tail}".strip())
         log.warning("External job %d: %s", job.id, mask(update.text))
-        send = functools.partial(reporting.send, self._site.client, [update])
+        left = self._never_submitted(job) if status and ending.transparent else []
+        reason = f"It was not submitted. {message}"
+        updates = [*(reporting.Update(job_id, "failed", reason) for job_id in left), update]
+        send = functools.partial(reporting.send, self._site.client, updates)
         for rejection in self._patiently(send).values():
             raise rejection
         return Exit(int(not ending.clean), message)
+
+    def _never_submitted(self, submit: ExternalJob) -> list[int]:
+        """B-Fabric shows Resubmit only when a workunit's own job has failed."""
+        if (submit.action.upper(), submit.client_class.lower()) != ("SUBMIT", "workunit"):
+            return []
+        client, ids = self._site.client, [submit.client_id]
+        workunits = self._patiently(lambda: client.outlines(ids)).values()
+        own = {executable.id for workunit in workunits for executable in workunit.executables}
+        jobs = self._patiently(lambda: client.jobs_of(ids)).values()
+        return [job.id for job in jobs if job.executable_id in own and job.status == "new"]
 
     def _patiently(self, ask: Callable[[], T]) -> T:
         return tenacity.Retrying(

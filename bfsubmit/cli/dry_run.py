@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 
 from bfsubmit.admin.listing import describe
 from bfsubmit.admin.rehearsal import batches, rehearse
@@ -21,7 +22,8 @@ def run(program: Program, args: argparse.Namespace) -> Exit:
     try:
         for text in describe(rehearsal):
             # Users' text must not steer the admin's terminal.
-            print(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], mask(text)), flush=True)
+            shown = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], mask(text))
+            sys.stdout.buffer.write(f"{shown}\n".encode())
     except BrokenPipeError:
         return Exit(0, "")
     jobs = [job for job in rehearsal.plan.jobs if not rehearsal.passed_over(job)]

@@ -64,7 +64,7 @@ def run(program: Program, args: argparse.Namespace) -> Exit:
     )
     server = client.credentials.base_url
     program.say(f'Executable {uploaded.id}, "{registration.name}", {state} at {server}.')
-    program.say(f"It runs {registration.stub.subject}.")
+    program.say("" if args.master else f"It runs {registration.stub.subject}.")
     program.say(f"It pins {', '.join(registration.stub.environment)}.")
     program.say(f"The server must start it as {getpass.getuser()} on {socket.gethostname()}.")
     for submitter in adopted:

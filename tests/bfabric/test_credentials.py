@@ -134,6 +134,7 @@ def test_a_program_that_one_server_started_never_talks_to_another(monkeypatch):
         load_credentials("TEST")
 
 
+@pytest.mark.usefixtures("save")
 def test_the_password_is_never_shown():
-    assert PASSWORD not in repr(PRODUCTION)
+    assert PASSWORD not in repr(load_credentials())
     assert mask(f"a {PASSWORD} b") == "a *** b"

@@ -43,7 +43,8 @@ def call(bfabric):
 
     def send(endpoint, operation, xml):
         login = f"<login>{bfabric.login}</login><password>{bfabric.password}</password>"
-        text = f'<b:{operation} xmlns:b="{NAMESPACE}"><parameters>{xml}{login}</parameters></b:{operation}>'
+        parameters = f"<parameters>{xml}{login}</parameters>"
+        text = f'<b:{operation} xmlns:b="{NAMESPACE}">{parameters}</b:{operation}>'
         return etree.fromstring(post(bfabric, endpoint, envelope(text)).content).find("*/*/return")
 
     return send
@@ -211,7 +212,7 @@ def test_values_of_a_field_are_ored_and_fields_are_anded(run, found):
         ("<status>pending</status>", 0),
         ("<id>x</id>", 0),
         (
-            "<createdafter>01.01.2000</createdafter><createdbefore>2999-01-01 10:00</createdbefore>",
+            "<createdafter>01.01.2000</createdafter><createdbefore>2999-01-01</createdbefore>",
             3,
         ),
         ("<createdafter>2000-01-01</createdafter><createdafter>2999-01-01</createdafter>", 0),
