@@ -127,8 +127,9 @@ def test_one_mail_for_a_failed_run_and_none_for_a_good_one(bfabric, accounting, 
 @pytest.mark.backend("Slurm")
 def test_a_script_cannot_charge_another_project(bfabric, accounting, backend, eventually):
     slurm = backend("slurm")
-    slurm.run("sacctmgr", "-i", "add", "account", "p1,p7")
-    slurm.run("sacctmgr", "-i", "add", "user", "root", "account=p1,p7")
+    eventually(lambda: "test" in slurm.run("sacctmgr", "-n", "list", "cluster"))
+    slurm.run("sacctmgr", "-i", "add", "account", "p7", "cluster=test")
+    slurm.run("sacctmgr", "-i", "add", "user", "root", "account=p7", "cluster=test")
     eventually(lambda: "Account=p7 UserName=root" in slurm.run("scontrol", "show", "assoc_mgr"))
     script = "#!/bin/sh\n#SBATCH -A p1\n"
     run = bfabric.add_workunit([script], container_id=7)

@@ -23,13 +23,18 @@ def block(page, language, holding=""):
 
 
 @pytest.mark.parametrize(
-    "name", ["local", pytest.param("slurm", marks=pytest.mark.backend("Slurm"))]
+    "name",
+    [
+        "local",
+        pytest.param("slurm", marks=pytest.mark.backend("Slurm")),
+        pytest.param("gridengine", marks=pytest.mark.backend("Grid Engine")),
+    ],
 )
 def test_from_an_empty_home_folder_to_an_available_workunit(name, backend, tmp_path):
     (home := tmp_path / "home").mkdir()
     path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
     shell = {"HOME": str(home), "PATH": path, "PYTHONPATH": os.environ["PYTHONPATH"]}
-    shell |= backend(name).environment if name == "slurm" else {}
+    shell |= backend(name).environment if name != "local" else {}
     with MockBfabric(login="submitter", password="the-web-service-password") as bfabric:
         login = re.sub(r"https://\S+", bfabric.url, block("admin.md", "yaml"))
         (home / ".bfabricpy.yml").write_text(login)
@@ -46,7 +51,7 @@ def test_from_an_empty_home_folder_to_an_available_workunit(name, backend, tmp_p
         )
         assert bfabric.masters[0].wait(120) == 0, run.submit_job.log
     assert run.workunit.status == "AVAILABLE"
-    assert all(f"{name} job" in job.log.lower() for job in run.jobs)
+    assert all(f"{name}job" in job.log.lower().replace(" ", "") for job in run.jobs)
 
 
 def test_the_configuration_for_switching_is_valid():
