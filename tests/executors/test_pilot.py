@@ -92,11 +92,13 @@ def test_task_that_dies_with_its_agent_is_lost_and_no_other_agent_runs_it(rig_wi
     rig = rig_with(grace=timedelta(seconds=1))
     rig.add(script("a", f"echo $$ >>{pids}; exec sleep 90"))
     rig.until(lambda: pids.exists() and pids.read_text())
-    for group in (os.getpgid(int(pids.read_text())), agent_pid(rig)):
+    (agent,) = agents_used(rig)
+    for group in (agent_pid(rig), os.getpgid(int(pids.read_text()))):
         os.killpg(group, signal.SIGKILL)
     outcomes = rig.finish(script("b", "true"))
     assert (outcomes["a"].cause, outcomes["b"].cause) == (Cause.LOST, Cause.SUCCESS)
     assert len(pids.read_text().split()) == 1
+    assert not Path(rig.executor.work_dir, agent).exists()
 
 
 def test_agent_outlives_a_task_that_is_cancelled_or_kills_its_own_group(rig_with):
@@ -123,7 +125,7 @@ def test_refusal_of_the_agents_fails_the_jobs_with_its_reason(rig_with, monkeypa
     outcome = rig.finish(script("a", "true"))["a"]
     assert outcome.cause is Cause.REFUSED
     assert "no such queue" in outcome.detail
-    assert rig.executor.workspace.names("pilot") == []
+    assert list(Path(rig.executor.work_dir).glob("pilot/*/*")) == []
 
 
 def test_back_end_with_room_for_one_agent_gets_one(rig_with, monkeypatch):

@@ -35,7 +35,7 @@ from bfsubmit.executors.grid.jdl import Dirac, Glite, Lcg
 from bfsubmit.executors.grid.profile import Profile, Sighting, Stage
 from bfsubmit.executors.grid.proxy import Proxy, read_proxy
 from bfsubmit.executors.grid.sandbox import OUTPUT, RECEIPT, Sandbox, worker_script
-from bfsubmit.executors.grid.settings import GridSettings, GridType, given_settings
+from bfsubmit.executors.grid.settings import VO_NAME, GridType, given_settings
 from bfsubmit.executors.hosted import Hosted
 from bfsubmit.executors.paths import absolute_path
 from bfsubmit.files import replace_file
@@ -68,7 +68,7 @@ class Grid(Hosted):
 
     grid_conf: str | None = attrs.field(default=None, converter=absolute_path)
     grid_type: GridType | None = attrs.field(default=None, converter=converters.optional(GridType))
-    vo: str = attrs.field(default="", validator=validators.matches_re(r"[\w.-]*", re.ASCII))
+    vo: str = attrs.field(default="", validator=validators.matches_re(f"|{VO_NAME}"))
     storage_element: str = ""
     """Jobs get it as `SE`."""
     computing_element: str = ""
@@ -159,7 +159,7 @@ class Grid(Hosted):
         statuses = {}
         for job_id, attempt in known.items():
             sandbox = self._sandbox(attempt.name)
-            sighting = seen.get(job_id, Sighting(job_id, Stage.QUEUED))
+            sighting = seen.get(job_id, Sighting(job_id, Stage.QUEUED, "the grid gives no answer"))
             if sighting.stage is Stage.QUEUED:
                 statuses[attempt.id] = Status(Phase.QUEUED, job_id, reason=sighting.reason)
             elif sighting.stage is Stage.RUNNING:
@@ -199,9 +199,7 @@ class Grid(Hosted):
         )
 
     def _given(self) -> dict[str, Any]:
-        if not self.grid_conf:
-            return {}
-        return {"grid_type": GridSettings().grid_type} | given_settings(self.grid_conf)
+        return given_settings(self.grid_conf) if self.grid_conf else {}
 
     def _sandbox(self, name: str) -> Sandbox:
         return Sandbox(Path(str(self.work_dir), name))

@@ -72,8 +72,8 @@ class Arc(Profile):
                 reason = ": ".join(filter(None, (state, fields.get("job error"))))
                 site = re.split("[/:]", job_id.partition("://")[2])[0]
                 yield Sighting(job_id, self.stage(state), reason, site)
+        # A job that is only missing from the client's own list may well be running.
         unknown = set(re.findall(r"(\S+) - 404 Job not found", done.stderr))
-        unknown |= set(re.findall(r"Job not found in job list: *(\S+)", done.stdout))
         for job_id in ids:
-            if job_id in unknown or job_id.rpartition("/")[2] in unknown:
+            if job_id.rpartition("/")[2] in unknown:
                 yield Sighting(job_id, Stage.GONE)

@@ -78,7 +78,9 @@ class Sandbox:
 
     def unpack(self, *, partly: bool = False) -> bool:
         """Move a fetched sandbox into the task's folder. Returns whether the record is there."""
-        found = {path.name: path for path in (self.folder / OUTPUT).rglob("*") if path.is_file()}
+        # A link from the worker would lead to a file of this machine.
+        paths = (path for path in (self.folder / OUTPUT).rglob("*") if not path.is_symlink())
+        found = {path.name: path for path in paths if path.is_file()}
         if partly or "exit" in found:
             for name, target in OUTPUTS.items():
                 if name in found and (name != "claim" or found[name].stat().st_size):

@@ -16,6 +16,8 @@ from bfsubmit.conversion import unknown
 from bfsubmit.errors import ConfigError
 from bfsubmit.execution.job import check_environment
 
+VO_NAME = r"[A-Za-z0-9]+(?:[._-]+[A-Za-z0-9]+)*"
+
 
 class GridType(enum.StrEnum):
     GLITE_WMS = "GLITE_WMS"
@@ -60,7 +62,9 @@ class GridSettings:
 
 def read_grid_conf(path: str | os.PathLike[str]) -> GridSettings:
     """Raises `ConfigError`, naming the line."""
-    return GridSettings(**given_settings(path))
+    if not (given := given_settings(path)):
+        raise ConfigError(f"{path} has no settings: give at least GRID.")
+    return GridSettings(**given)
 
 
 def given_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -110,14 +114,21 @@ def _unquoted(text: str) -> str:
 
 
 def _names(text: str) -> str:
-    if not re.fullmatch(r"[\w.:/?=@+-]+(?:[\s,]+[\w.:/?=@+-]+)*", text, re.ASCII):
+    names = " ".join(text.replace(",", " ").split())
+    if not re.fullmatch(r"[\w .:/?=@+-]+", names, re.ASCII):
         raise ValueError("give a name of letters, digits and .:/_-")
-    return " ".join(text.replace(",", " ").split())
+    return names
 
 
 def _name(text: str) -> str:
-    if " " in _names(text):
+    if " " in (name := _names(text)):
         raise ValueError("give one name")
+    return name
+
+
+def _vo(text: str) -> str:
+    if not re.fullmatch(VO_NAME, text):
+        raise ValueError("give a name of letters and digits, with . _ or - between them")
     return text
 
 
@@ -146,7 +157,7 @@ def _environment(text: str) -> dict[str, str]:
 
 _KEYS: dict[str, tuple[str, Callable[[str], object]]] = {
     "GRID": ("grid_type", GridType),
-    "VO": ("vo", _name),
+    "VO": ("vo", _vo),
     "SE": ("storage_element", _names),
     "USE_CLOSE_SE": ("use_close_se", units.parse_boolean),
     "CE": ("computing_element", _name),

@@ -38,6 +38,8 @@ from bfsubmit.executors.tether import TETHER
 
 _AGENT = Path(__file__).with_name("agent.sh")
 _MARGIN = timedelta(minutes=1)
+_QUEUED_AN_AGENT = 4
+_WITH_THE_AGENT = (Cause.LOST, Cause.KILLED)
 
 
 def _table(executor: Executor | Mapping[str, Any] | str) -> dict[str, Any]:
@@ -103,7 +105,12 @@ class Pilot(Executor):
         members = self.backend.destinations()
         if list(members) == [self.backend]:
             return (self,)
-        return [attrs.evolve(self, runs_on=m, work_dir=m.work_dir) for m in members]
+        # Without a cap, the first host would get all tasks.
+        cap = _QUEUED_AN_AGENT * self.agents if len(members) > 1 else None
+        return [
+            attrs.evolve(self, runs_on=member, work_dir=member.work_dir, max_running=cap)
+            for member in members
+        ]
 
     def settled(self, state_dir: Path) -> Self:
         backend = self.backend
@@ -148,6 +155,14 @@ class Pilot(Executor):
         for crew, _ in self._crews(attempts):
             if not crew.waiting():
                 crew.discharge([agent for agent in crew.survey() if not agent.record.claimed])
+
+    def release(self, attempts: Sequence[Attempt]) -> None:
+        # An agent that died with its task was remembered until now.
+        ids = {a.id for a in attempts if a.outcome and a.outcome.cause in _WITH_THE_AGENT}
+        for crew, _ in self._crews([attempt for attempt in attempts if attempt.id in ids]):
+            agents = crew.survey()
+            spared = {agent.ticket for agent in agents if agent.task and agent.task not in ids}
+            crew.discharge([agent for agent in agents if not agent.live], spared)
 
     def read_script(self, script: bytes) -> Directives:
         return self.backend.read_script(script)

@@ -26,13 +26,12 @@ announce ''
 clock
 born=$now busy=$now
 while [ $((now - busy)) -le "$2" ]; do
-    for ticket in "$root/pilot/$1".*.tasks; do
+    for ticket in "$root/pilot/tasks/$1".*; do
         [ -e "$ticket" ] || continue
-        # CREW.TIME.NAME.SIZE.tasks
+        # CREW.TIME.NAME.SIZE
         name=${ticket##*/}
         name=${name#*.*.}
         size=${name#*.}
-        size=${size%.*}
         name=${name%%.*}
         index=0 open=''
         while [ $((index += 1)) -le "$size" ]; do

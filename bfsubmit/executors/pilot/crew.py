@@ -1,7 +1,7 @@
 """The agents that serve jobs of one kind, and what the workspace says of them.
 
-pilot/CREW.TIME.NAME.SIZE.tasks    a submission with tasks that nobody has claimed
-pilot/CREW.TIME.NAME.SIZE.agents   a submission of agents; it holds the back end's reply
+pilot/tasks/CREW.TIME.NAME.SIZE    a submission with tasks that nobody has claimed
+pilot/agents/CREW.TIME.NAME.SIZE   a submission of agents; it holds the back end's reply
 NAME/INDEX/current                 the task that this agent runs
 """
 
@@ -29,8 +29,7 @@ from bfsubmit.execution.job import Job
 from bfsubmit.execution.workspace import Record, Workspace
 from bfsubmit.execution.wrapper import submission_files
 
-FOLDER = "pilot"
-TASKS, AGENTS = "tasks", "agents"
+TASKS, AGENTS = "pilot/tasks", "pilot/agents"
 _REPLY_BYTES = 2**20
 
 
@@ -38,20 +37,20 @@ _REPLY_BYTES = 2**20
 class Ticket:
     """An entry in the pilot's folder. All that agents need is in its name, which appears whole."""
 
+    kind: str
     crew: str
     nanoseconds: int = attrs.field(converter=int)
     name: str
     size: int = attrs.field(converter=int)
-    kind: str
 
     @classmethod
-    def all(cls, workspace: Workspace) -> list[Self]:
-        parts = (name.split(".") for name in workspace.names(FOLDER))
-        return sorted(cls(*fields) for fields in parts if fields[-1] in (TASKS, AGENTS))
+    def all(cls, workspace: Workspace, kind: str, crew: str = "") -> list[Self]:
+        parts = (name.split(".") for name in workspace.names(kind) if name.startswith(crew))
+        return sorted(cls(kind, *fields) for fields in parts if len(fields) == 4)
 
     @property
     def path(self) -> str:
-        return f"{FOLDER}/" + ".".join(map(str, attrs.astuple(self)))
+        return f"{self.kind}/{self.crew}.{self.nanoseconds}.{self.name}.{self.size}"
 
     @property
     def ids(self) -> list[str]:
@@ -80,10 +79,10 @@ class Crew:
         self._size = size
 
     def tickets(self, kind: str) -> list[Ticket]:
-        return [t for t in Ticket.all(self._workspace) if (t.crew, t.kind) == (self.key, kind)]
+        return Ticket.all(self._workspace, kind, self.key)
 
     def post(self, submission: Submission) -> Ticket:
-        ticket = Ticket(self.key, time.time_ns(), submission.name, submission.size, TASKS)
+        ticket = Ticket(TASKS, self.key, time.time_ns(), submission.name, submission.size)
         self._workspace.write({ticket.path: b""})
         return ticket
 
@@ -164,7 +163,7 @@ class Crew:
 
     def _submit(self, count: int) -> Reply:
         name, jobs = unique_name(self._agent.label), [self._agent] * count
-        ticket = Ticket(self.key, time.time_ns(), name, count, AGENTS)
+        ticket = Ticket(AGENTS, self.key, time.time_ns(), name, count)
         self._workspace.put(name, submission_files(jobs, contained=self._backend.contained))
         # Written first, so that the agents are looked for by name after a crash.
         self._workspace.write({ticket.path: b""})
@@ -206,10 +205,9 @@ def forget(workspace: Workspace, tickets: Sequence[Ticket]) -> None:
 
 def sweep(workspace: Workspace) -> None:
     """Agents leave after their last task's end, when nobody is looking. This clears up."""
-    everything = Ticket.all(workspace)
-    submissions = set(workspace.names(""))
-    workspace.delete([ticket.path for ticket in everything if ticket.name not in submissions])
-    tickets = [ticket for ticket in everything if ticket.kind == AGENTS]
+    posted, submissions = Ticket.all(workspace, TASKS), set(workspace.names(""))
+    workspace.delete([ticket.path for ticket in posted if ticket.name not in submissions])
+    tickets = Ticket.all(workspace, AGENTS)
     records = workspace.records([i for ticket in tickets for i in ticket.ids])
     forget(workspace, [t for t in tickets if all(records[i].clean for i in t.ids)])
 

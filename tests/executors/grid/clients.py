@@ -97,7 +97,7 @@ def output():
         sys.exit("ERROR The output cannot be retrieved")
     target.mkdir(exist_ok=True)
     for name in (job / "outputs").read_text().split():
-        shutil.copy(job / "run" / name, target)
+        shutil.copy(job / "run" / name, target, follow_symlinks=False)
     if not DIRAC:
         set_state(job, "cleared")
 

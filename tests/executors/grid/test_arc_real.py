@@ -137,16 +137,25 @@ def test_work_goes_on_with_a_newer_proxy_and_through_an_outage(arc, grid, tmp_pa
     store = ProxyStore(tmp_path / "users")
     path = store.store(make_proxy(arc, "-hours", "2"))
     rig = rig_for(attrs.evolve(grid, proxy=path), tmp_path)
-    left = "[ $(voms-proxy-info -timeleft) -gt 20000 ]"
-    rig.add(script("renewed", f"for i in $(seq 90); do {left} && exit; sleep 1; done; exit 1"))
+    wait = f"for i in $(seq 200); do [ -e {arc.folder}/go ] && exit; sleep 1; done; exit 1"
+    rig.add(script("renewed", wait))
     rig.until(lambda: rig["renewed"].state is JobState.RUNNING)
+
+    def short_delegations():
+        files = filter(Path.is_file, arc.folder.glob("control/delegations/*/**/*"))
+        pems = [pem for pem in map(Path.read_bytes, files) if b"END CERTIFICATE" in pem]
+        return [pem for pem in pems if read_proxy(pem).time_left < timedelta(hours=3)]
+
+    assert short_delegations()
     arc.script("stop")
     try:
         rig.add(script("late", "true"))
         rig.until(lambda: "Failed to connect" in rig.run.held and "arcstat" in rig.run.trouble)
+        assert store.store(make_proxy(arc, "-hours", "11")) == path
     finally:
         arc.start()
-    assert store.store(make_proxy(arc, "-hours", "11")) == path
+    rig.until(lambda: rig["late"].live and not short_delegations())
+    (arc.folder / "go").touch()
     assert [outcome.ok for outcome in rig.finish().values()] == [True, True]
 
 

@@ -79,7 +79,7 @@ def test_grid_conf_reaches_a_submitters_jobs(clients, proxy, tmp_path, bfabric, 
 
 
 def test_grid_conf_without_a_retry_count_runs_a_submitters_job_once(grid, tmp_path, bfabric):
-    (tmp_path / "grid.conf").write_text("VO=\n")
+    (tmp_path / "grid.conf").write_text("GRID=LCG\n")
     run = bfabric.add_workunit(["#!/bin/sh\nexit 1\n"])
     Submitter(executor=attrs.evolve(grid, grid_conf=tmp_path / "grid.conf")).run(run.submit_job.id)
     assert "exited with status 1" in run.jobs[0].log
@@ -216,6 +216,11 @@ def test_task_does_not_outlive_a_job_that_the_batch_system_kills(rig, tmp_path, 
     rig.cancel()
     rig.finish()
     eventually((tmp_path / "ended").exists)
+
+
+def test_link_in_the_output_sandbox_is_not_followed(rig, proxy):
+    rig.finish(script("a", f"ln -sf {proxy} ../../../../std.out; echo mine >&2"))
+    assert rig.output("a") == "[stderr]\nmine"
 
 
 def test_only_the_end_of_a_huge_log_travels(rig):

@@ -51,6 +51,7 @@ def read(tmp_path):
         ("RETRYCOUNT", "RETRY_COUNT"),
         ("7200", "2 h"),
         ("org se2", "org, se2"),
+        ("org se2", "org\xa0se2"),
         ('"A=1 B=x=y"', 'A="1" B=x=y'),
         ('=other.GlueCEStateStatus == "Production"', '="other.GlueCEStateStatus == "Production""'),
         (
@@ -64,7 +65,12 @@ def test_file_as_people_type_it(read, old, new):
 
 
 def test_empty_values_leave_the_defaults(read):
-    assert read('GRID=\nRETRYCOUNT=""\nTIMEOUT= # none\n') == GridSettings()
+    assert read('VO=a\nGRID=\nRETRYCOUNT=""\nTIMEOUT= # none\n') == GridSettings(vo="a")
+
+
+def test_empty_file_chooses_no_grid(read):
+    with pytest.raises(ConfigError, match="has no settings"):
+        read("")
 
 
 def test_expression_keeps_its_own_quotes_and_hashes(read):
