@@ -3,7 +3,7 @@
 from bfsubmit.bfabric.client import Client
 from bfsubmit.bfabric.entities import Executable, Workunit
 from bfsubmit.config import Config
-from bfsubmit.errors import BfsubmitError, Refusal
+from bfsubmit.errors import BfsubmitError, Refusal, Unavailable
 from bfsubmit.execution.entry import Result
 from bfsubmit.execution.executor import Executor
 from bfsubmit.execution.job import Job, Resources
@@ -27,5 +27,6 @@ __all__ = [
     "Resources",
     "Result",
     "Submitter",
+    "Unavailable",
     "Workunit",
 ]

@@ -114,10 +114,11 @@ class Submitter(Hooks):
 
     def cancel(self, job_id: int, *, heal: Callable[[], None] | None = None) -> Exit:
         """End one job or, given a SUBMIT job's id, the whole run."""
-        from bfsubmit.flow import ledger, shifts
+        from bfsubmit.flow import overview, shifts
 
         site = self.site()
-        if not (found := ledger.locate(site.state, site.client.credentials.instance, job_id)):
+        found = overview.find_job(site.state, site.client.credentials.instance, job_id)
+        if not found or overview.submit_job_of(found[0]):
             return Exit(1, f"External job {job_id} belongs to no unfinished run here.")
         return shifts.cancel(site, *found, heal)
 

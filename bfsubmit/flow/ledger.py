@@ -9,7 +9,6 @@ from bfsubmit.bfabric.entities import Workunit
 from bfsubmit.conversion import structure, unstructure
 from bfsubmit.execution.journal import Event
 from bfsubmit.execution.run import Run, note
-from bfsubmit.execution.state import State
 
 _SUBMIT = "submit:"
 
@@ -69,20 +68,3 @@ def workunit_saved(current: Workunit) -> Event:
         for key, value in current.parameters.items()
     }
     return note("workunit", unstructure(attrs.evolve(current, executables=(), parameters=values)))
-
-
-def locate(state: State, instance: str, job_id: int) -> tuple[str, str | None] | None:
-    """The run that an external job belongs to, and its job's key unless it is a SUBMIT job.
-
-    Only unfinished runs are searched for workunit jobs: B-Fabric knows the others' workunits.
-    """
-    if run_id := state.resolve(f"{instance}-job{job_id}"):
-        return run_id, None
-    for run_id in state.active():
-        journal = state.run_folder(run_id) / "journal.jsonl"
-        ours = run_id.startswith(f"{instance}-WU") and journal.exists()
-        if ours and str(job_id).encode() in journal.read_bytes():
-            for key, ids in targets(Run(journal.parent)).items():
-                if job_id in ids:
-                    return run_id, key
-    return None

@@ -26,3 +26,11 @@ def test_old_finished_runs_go_with_their_folders_and_unfinished_ones_stay(bfabri
 
     assert submitter.run(finished.submit_job.id).message.endswith("is done already.")
     assert len(fake_executor.jobs) == 2
+
+
+def test_run_that_is_removed_at_once_still_gives_its_exit_status(bfabric, fake_executor, configure):
+    configure('keep = "0s"')
+    fake_executor.play(3)
+    run = bfabric.add_workunit(["#!/bin/sh\n"])
+    assert Submitter(executor=fake_executor).run(run.submit_job.id).status == 1
+    assert not list(Config.load().state_path.glob("runs/*"))
