@@ -4,6 +4,7 @@ The back end is the fake one, so this is the cost of the engine, the journal, th
 page. `max_running` makes the jobs go through in many small rounds.
 """
 
+import os
 import shutil
 import sys
 import tempfile
@@ -26,7 +27,7 @@ Bench.main()
 
 
 def measure():
-    figures = {}
+    figures = []
     for items in (1, 1000, 10_000):
         with tempfile.TemporaryDirectory() as folder:
             lab = shutil.copytree(ROOT / "examples/word_count", Path(folder, "lab"))
@@ -34,12 +35,10 @@ def measure():
             (lab / "inputs.xml").write_bytes(inputs(texts=texts, how_many=[2]))
             configure(f'state_dir = "{folder}/state"\n[workflow]\nstorage = "disk"')
             command = ("workflow", "run", lab / "workflow.xml", lab / "inputs.xml")
-            run = figures[items] = timed(sys.executable, "-c", PROGRAM, lab / "work", *command)
-        print(
-            f"{items:>6} items, {2 * items:>6} jobs: {run.seconds:5.1f} s, {run.mebibytes:4.0f} MiB"
-        )
-    for name, unit in (("time", "seconds"), ("memory", "mebibytes")):
-        base, small, large = (getattr(run, unit) for run in figures.values())
-        print(
-            f"10 times the items take {(large - base) / (small - base):.1f} times the extra {name}"
-        )
+            before = os.times().children_user
+            run = timed(sys.executable, "-c", PROGRAM, lab / "work", *command)
+            cpu = os.times().children_user - before
+        figures.append((run.seconds, cpu, run.mebibytes))
+        print(f"{items:>6} items: {run.seconds:5.1f} s, {cpu:5.1f} s CPU, {run.mebibytes:4.0f} MiB")
+    for name, base, small, large in zip(("time", "user CPU", "memory"), *figures, strict=True):
+        print(f"10 × the items: {(large - base) / (small - base):.1f} × the {name} above start-up")
