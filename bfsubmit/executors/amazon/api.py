@@ -9,7 +9,9 @@ from bfsubmit.errors import ConfigError, Unavailable, missing_extra, one_line
 
 CONNECTIONS = 16
 
-_NOT_NOW = frozenset(
+_EXPIRED = frozenset({"ExpiredToken", "ExpiredTokenException", "RequestExpired"})
+_UNKNOWN_KEYS = frozenset({"AuthFailure", "InvalidAccessKeyId", "UnrecognizedClientException"})
+_NOT_NOW = _EXPIRED | frozenset(
     {
         # Throttling
         "RequestLimitExceeded",
@@ -31,25 +33,24 @@ _NOT_NOW = frozenset(
         "MaxSpotInstanceCountExceeded",
         "VcpuLimitExceeded",
         "VolumeLimitExceeded",
-        # Keys that are due for renewal, and races
-        "ExpiredToken",
-        "ExpiredTokenException",
-        "RequestExpired",
+        # S3
         "ConditionalRequestConflict",
         "RequestTimeout",
     }
 )
 
 
-class Rejected(ConfigError):
-    """AWS has answered no, and would do so again."""
-
+class _Answer(Exception):
     def __init__(self, message: str, code: str) -> None:
         super().__init__(message)
         self.code = code
 
 
-class NotNow(Unavailable):
+class Rejected(_Answer, ConfigError):
+    """AWS has answered no, and would do so again."""
+
+
+class NotNow(_Answer, Unavailable):
     """AWS has answered no, but may say yes later."""
 
 
@@ -86,13 +87,24 @@ class Api:
 
     def call(self, operation: str, **parameters: Any) -> Any:
         """The reply, with a `Body` already read."""
-        with _translated(self._service):
+        with self._asking():
             reply = getattr(self.client, operation)(**parameters)
             return reply | {"Body": reply["Body"].read()} if "Body" in reply else reply
 
     def pages(self, operation: str, **parameters: Any) -> Iterator[Any]:
-        with _translated(self._service):
+        with self._asking():
             yield from self.client.get_paginator(operation).paginate(**parameters)
+
+    @contextlib.contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            with _translated(self._service):
+                yield
+        except _Answer as error:
+            if error.code in _EXPIRED | _UNKNOWN_KEYS:
+                # A client reads a credentials file once, and a watcher outlives rotated keys.
+                self.__dict__.pop("client", None)
+            raise
 
 
 def default_region(profile: str | None) -> str:
@@ -112,6 +124,7 @@ def _session(profile: str | None) -> Any:
 @contextlib.contextmanager
 def _translated(service: str) -> Iterator[None]:
     try:
+        import boto3  # noqa: F401
         from botocore import exceptions
     except ImportError:
         raise missing_extra("amazon") from None
@@ -124,7 +137,7 @@ def _translated(service: str) -> Iterator[None]:
         words = " ".join((said.get("Message") or "no reason given").split())
         message = f"AWS answered {error.operation_name} with {code}: {words}"
         if code in _NOT_NOW or status == 429:
-            raise NotNow(message) from None
+            raise NotNow(message, code) from None
         raise (Unavailable(message) if status >= 500 else Rejected(message, code)) from None
     except (
         exceptions.ConfigParseError,

@@ -4,7 +4,7 @@ import functools
 import re
 import secrets
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -42,8 +42,12 @@ def positive(_: object, field: Any, value: timedelta) -> None:
         raise ValueError(f"{field.name} must be above zero")
 
 
-def texts(value: Any) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else tuple(value)
+def duration(value: timedelta | str) -> timedelta:
+    return units.parse_duration(value) if isinstance(value, str) else value
+
+
+def texts(value: Iterable[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(dict.fromkeys(value))
 
 
 def _bare(text: str) -> str:
@@ -87,9 +91,13 @@ class Amazon(Executor):
     """The default is boto3's, at the time when a job is added."""
     profile: str | None = None
     """A profile of ~/.aws/config. The default is boto3's chain of credentials."""
-    time_limit: timedelta = attrs.field(default=timedelta(hours=24), validator=positive)
+    time_limit: timedelta = attrs.field(
+        default=timedelta(hours=24), converter=duration, validator=positive
+    )
     """For jobs that have none of their own."""
-    node_patience: timedelta = attrs.field(default=timedelta(minutes=10), validator=positive)
+    node_patience: timedelta = attrs.field(
+        default=timedelta(minutes=10), converter=duration, validator=positive
+    )
     """How long a node tries to reach S3: for its task, again for the logs, again for the record."""
     tags: dict[str, str] = attrs.field(factory=dict, validator=_check_tags, hash=False)
     grace: timedelta = timedelta(minutes=3)
@@ -159,8 +167,9 @@ class Amazon(Executor):
             status = ends[attempt_id]
             if record.exit_code is not None:
                 # What befalls a node after its job has ended is nothing to the job.
-                cause = status.cause if self.awaits_verdict(record) else None
-                status = attrs.evolve(status, cause=cause)
+                starved = status.cause is Cause.MEMORY and not record.clean
+                if not starved and record.stopped != "signal":
+                    status = attrs.evolve(status, cause=None)
             elif not status.cause and record.claimed:
                 reason = f"no record of its end reached {self.workspace.root} ({status.reason})"
                 status = attrs.evolve(status, cause=Cause.LOST, reason=f"{reason}; {hint}")

@@ -27,7 +27,6 @@ from bfsubmit.executors.amazon.base import Amazon, texts
 
 _IDS_A_REQUEST = 100
 _OVERRIDE_CHARACTERS = 8192
-_KILLED = 137
 _CANCEL_REASON = "Cancelled by bfsubmit"
 _CAUSES = {
     "OutOfMemory": Cause.MEMORY,
@@ -85,8 +84,8 @@ class AwsBatch(Amazon):
             self._batch.call("terminate_job", jobId=job_id, reason=_CANCEL_REASON)
 
     def awaits_verdict(self, record: Record) -> bool:
-        out_of_memory = record.exit_code == _KILLED and not record.stopped
-        return out_of_memory or super().awaits_verdict(record)
+        # Any failure may come from a process that was killed for its memory.
+        return not record.clean and record.stopped != "time"
 
     def preview(self, submission: Submission) -> str:
         request = self._request(submission)

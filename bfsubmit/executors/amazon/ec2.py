@@ -30,6 +30,7 @@ from bfsubmit.executors.amazon.base import (
     SUBMISSION_TAG,
     WORKSPACE_TAG,
     Amazon,
+    duration,
     matching,
     positive,
     texts,
@@ -46,6 +47,13 @@ _CAUSES = {
     "Server.SpotInstanceShutdown": Cause.PREEMPTED,
     "Server.SpotInstanceTermination": Cause.PREEMPTED,
 }
+
+
+def _size(value: Bytes | str | None) -> Bytes | None:
+    size = units.parse_size(value) if isinstance(value, str) else value
+    if size is not None and size < machines.GIB:
+        raise ValueError('disk is below 1 GiB: give a size such as "100G"')
+    return size
 
 
 @attrs.frozen
@@ -96,12 +104,14 @@ class Ec2(Amazon):
     """The name or ARN of the profile whose role lets the nodes use the bucket."""
     subnet: str | None = None
     security_groups: tuple[str, ...] = attrs.field(default=(), converter=texts)
-    disk: Bytes | None = None
+    disk: Bytes | None = attrs.field(default=None, converter=_size)
     """The size of the root volume. The default is the image's."""
     spot: bool = False
     retry_on_demand: bool = True
     """After a spot interruption, a job's further attempts get on-demand instances."""
-    boot_timeout: timedelta = attrs.field(default=timedelta(minutes=15), validator=positive)
+    boot_timeout: timedelta = attrs.field(
+        default=timedelta(minutes=15), converter=duration, validator=positive
+    )
     """An instance that has not started its job after this long is terminated."""
     max_running: int | None = attrs.field(
         default=_SLOTS, validator=attrs.fields(Amazon).max_running.validator

@@ -11,7 +11,7 @@ from bfsubmit.execution.job import Resources
 from bfsubmit.executors.amazon.api import Api
 
 _TYPES_A_REQUEST = 100
-_GIB = 2**30
+GIB = 2**30
 
 
 @attrs.frozen(order=True)
@@ -99,7 +99,7 @@ def _disks(
         else:
             volumes.pop(mapping["DeviceName"], None)
     if root_size:
-        volumes.setdefault(image["RootDeviceName"], {})["VolumeSize"] = -(-root_size // _GIB)
+        volumes.setdefault(image["RootDeviceName"], {})["VolumeSize"] = -(-root_size // GIB)
     return [
         {"DeviceName": device, "Ebs": settings | {"Encrypted": True, "DeleteOnTermination": True}}
         for device, settings in volumes.items()

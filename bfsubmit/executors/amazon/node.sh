@@ -37,7 +37,9 @@ send_logs_meanwhile() {
     # A trap waits for the running request, so no old log can overtake the final one.
     trap exit TERM
     sent='0 0'
-    while sleep "$1" & wait $!; do
+    while kill -s 0 "$job" 2>/dev/null; do
+        sleep "$1" &
+        wait $!
         sizes="$(log_size stdout) $(log_size stderr)"
         [ "$sizes" != "$sent" ] || continue
         sent=$sizes
@@ -79,7 +81,7 @@ run_task() {
     sender=$!
     # A signal ends a wait early.
     while kill -s 0 "$job" 2>/dev/null; do wait "$job"; done
-    kill "$sender"
+    kill "$sender" 2>/dev/null
     wait "$sender"
 
     # The record goes last: whoever sees it may end the node. A lost log does not hold it back.

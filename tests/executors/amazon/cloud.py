@@ -61,6 +61,8 @@ class Server:
     def __init__(self):
         self.lock = threading.RLock()
         self.calls, self.faults = [], []
+        self.before_reply = {}
+        """For an action, a function that is called once, when it has been carried out."""
         self._moto = DomainDispatcherApplication(create_backend_app)
         self._patch = pytest.MonkeyPatch()
 
@@ -109,6 +111,8 @@ class Server:
             if fault:
                 fault.times -= 1
                 response = fault.response(call)
+        if hook := self.before_reply.pop(call.action, None):
+            hook()
         return response(environ, start_response)
 
 
@@ -137,6 +141,7 @@ class Cloud:
         self.server = server
         self.name = f"lab-{secrets.token_hex(4)}"
         server.faults.clear()
+        server.before_reply.clear()
         server.s3.create_bucket(Bucket=self.name)
         order = [{"order": 1, "computeEnvironment": server.environment}]
         server.batch.create_job_queue(
@@ -157,7 +162,18 @@ class Cloud:
     def write(self, path, text):
         self.server.s3.put_object(Bucket=self.name, Key=f"bfsubmit/{path}", Body=text.encode())
 
-    def keys(self):
+    def claim(self, attempt):
+        """Do what a node does when it starts a job."""
+        self.write(f"{attempt.id}/claim", "node=n1 started=1\n")
+        self.write(f"markers/{attempt.name}.{attempt.index}.start", "")
+
+    def record(self, attempt, status, stopped="", *, marker=True):
+        """Do what a node does when its job has ended."""
+        self.write(f"{attempt.id}/exit", f"exit={status} stopped={stopped} ended=2\n")
+        if marker:
+            self.write(f"markers/{attempt.name}.{attempt.index}.end", "")
+
+    def objects(self):
         pages = self.server.s3.get_paginator("list_objects_v2").paginate(Bucket=self.name)
         keys = (item["Key"] for page in pages for item in page.get("Contents", ()))
         return [key.removeprefix("bfsubmit/") for key in keys]
