@@ -27,9 +27,12 @@ log_size() {
     if [ -f "$task/$1" ]; then wc -c <"$task/$1"; else echo 0; fi
 }
 
-# send_end STREAM BYTES
+# send_end STREAM BYTES: whoever follows the log needs to know where the part begins.
 send_end() {
-    tail -c "$2" "$task/$1" >part && s3_put "$task/$1" part
+    skipped=$(($(log_size "$1") - $2))
+    [ "$skipped" -gt 0 ] || skipped=0
+    tail -c "+$((skipped + 1))" "$task/$1" | head -c "$2" >part &&
+        s3_put "$task/$1" part -H "x-amz-meta-skipped: $skipped"
 }
 
 # The node may go without warning, and people want to see how a job is doing.

@@ -93,7 +93,9 @@ class S3Workspace(Workspace):
                 return Chunk(b"", 0)
             raise
         size = reply.get("ContentRange", "").rpartition("/")[2]
-        return Chunk(reply["Body"], int(size or len(reply["Body"])))
+        # Of a long log, a node may have sent only the end.
+        skipped = int(reply["Metadata"].get("skipped", 0))
+        return Chunk(reply["Body"], skipped + int(size or len(reply["Body"])))
 
     def _without_missing(self, paths: Collection[str]) -> list[str]:
         """Leave out the paths that a few pages of a listing prove to be missing."""

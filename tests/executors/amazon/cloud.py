@@ -142,6 +142,10 @@ class Cloud:
         self.name = f"lab-{secrets.token_hex(4)}"
         server.faults.clear()
         server.before_reply.clear()
+        # moto's listings take time in the square of all instances that it has ever had.
+        ec2 = ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
+        ec2.reservations.clear()
+        ec2.tags.clear()
         server.s3.create_bucket(Bucket=self.name)
         order = [{"order": 1, "computeEnvironment": server.environment}]
         server.batch.create_job_queue(

@@ -55,7 +55,10 @@ class Nodes:
             "tmp/user-data": base64.b64decode(str(instance.user_data)).decode(),
             "var-lib/cloud/data/instance-id": instance.id,
         }
-        return Sandbox(self._folder / name, ["/tmp/user-data"], self.environment, files)
+        # On Amazon Linux, sh is bash. The containers keep this machine's sh.
+        return Sandbox(
+            self._folder / name, ["/tmp/user-data"], self.environment, files, "/bin/bash"
+        )
 
     def _container(self, job):
         sandbox, terminated = self.sandboxes.get(job.job_id), self._cloud.is_terminated(job)

@@ -28,7 +28,7 @@ DUMMY_KEYS = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"
 class Sandbox:
     """Starts `argv` as process 1. It dies with the thread that starts it."""
 
-    def __init__(self, folder, argv, environment=(), files=()):
+    def __init__(self, folder, argv, environment=(), files=(), shell="/bin/sh"):
         self.folder = folder
         self.tmp, self.var_lib, sbin = folder / "tmp", folder / "var-lib", folder / "sbin"
         for path in (self.tmp, self.var_lib, sbin):
@@ -42,6 +42,7 @@ class Sandbox:
         command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         command += ["--tmpfs", "/run", "--tmpfs", "/var/tmp", "--tmpfs", "/root"]
         command += ["--bind", self.tmp, "/tmp", "--bind", self.var_lib, "/var/lib"]
+        command += ["--ro-bind", shell, os.path.realpath("/bin/sh")]
         for path in {os.path.realpath("/sbin"), "/usr/sbin"}:
             command += ["--ro-bind", sbin, path]
         if os.path.exists("/usr/bin/systemctl"):

@@ -11,6 +11,7 @@ from botocore.credentials import Credentials
 from bfsubmit import Cause, Resources
 from bfsubmit.conversion import unstructure
 from bfsubmit.execution.entry import JobState
+from bfsubmit.execution.workspace import Chunk
 from bfsubmit.testing import Rig, script
 
 pytestmark = pytest.mark.backend("bubblewrap")
@@ -55,6 +56,19 @@ def test_whole_run_through_the_command(cloud, bfabric, cli, eventually):
     assert not any(bfabric.password.encode() in body for body in sent)
 
 
+@pytest.mark.usefixtures("site", "nodes")
+def test_doctor_and_a_dry_run_leave_nothing_behind(cloud, bfabric, cli, eventually):
+    run = bfabric.add_workunit(["#!/bin/sh\n"])
+    done = cli("-j", run.submit_job.id, "--dry-run")
+    assert f"/{cloud.name}/bfsubmit us-east-1 " in done.stdout, done.stderr
+    assert cloud.instances() + cloud.jobs() + cloud.objects() == []
+    done = cli("doctor", "--job")
+    assert done.returncode == 0, done.stdout
+    eventually(lambda: all_gone(cloud))
+    assert len(cloud.instances() + cloud.jobs()) == 1  # the probe job
+    assert [path for path in cloud.objects() if not path.startswith("markers/")] == []
+
+
 @pytest.mark.usefixtures("site")
 def test_submitter_killed_between_launch_and_journal(cloud, nodes, bfabric, cli, spawn):
     run = bfabric.add_workunit(["#!/bin/sh\nsleep 1\n"], resources=["available"])
@@ -67,11 +81,13 @@ def test_submitter_killed_between_launch_and_journal(cloud, nodes, bfabric, cli,
     assert len(cloud.instances() + cloud.jobs()) == len(nodes.sandboxes) == 1
 
 
-@pytest.mark.parametrize(("text", "cause"), [("exit 3", Cause.EXIT), ("sleep 99", Cause.TIME)])
+@pytest.mark.parametrize(
+    ("text", "limit", "cause"), [("exit 3", "60s", Cause.EXIT), ("sleep 99", "3s", Cause.TIME)]
+)
 def test_instance_ends_itself_with_nobody_watching(
-    cloud, ec2, nodes, rig_of, eventually, text, cause
+    cloud, ec2, nodes, rig_of, eventually, text, limit, cause
 ):
-    rig = rig_of(ec2(time_limit=timedelta(seconds=3)))
+    rig = rig_of(ec2(time_limit=limit))
     attempt = started_alone(rig, script("a", f"echo said; {text}"))
     eventually(lambda: all_gone(cloud))
     assert not cloud.calls("TerminateInstances")
@@ -195,6 +211,15 @@ def test_large_log_arrives_whole_from_the_path_that_the_job_chose(either, rig_of
     last = f"/tmp/logs/{attempt.native_id}.out\n".encode()
     assert chunk.data.endswith(last)
     assert chunk.size == 3_000_000 + len(last)
+
+
+@pytest.mark.usefixtures("nodes")
+def test_running_jobs_long_log_shows_its_end_and_its_true_size(batch, rig_of):
+    rig = rig_of(batch())
+    attempt = started_alone(rig, script("a", "head -c 3000000 /dev/zero; echo end; sleep 99"))
+    path = f"{attempt.id}/stdout"
+    rig.until(lambda: rig.executor.workspace.read([path], 4) == {path: Chunk(b"end\n", 3_000_004)})
+    assert len(rig.executor.workspace.read([path], 10**7)[path].data) == 2**20
 
 
 def test_nodes_requests_are_signed_as_botocore_would_sign_them(cloud, batch, nodes, rig_of):

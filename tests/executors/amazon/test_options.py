@@ -74,9 +74,10 @@ def test_missing_credentials_are_named_and_looked_for_again(batch, monkeypatch):
 @pytest.mark.parametrize("code", ["ExpiredToken", "InvalidAccessKeyId"])
 def test_rotated_keys_are_taken_up(cloud, batch, monkeypatch, code):
     workspace = batch().workspace
-    cloud.fail("LIST", 400, code, times=1)
+    cloud.fail("LIST", 400, code)
     with pytest.raises(BfsubmitError, match=code):
         workspace.names("")
+    cloud.mend()
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy-rotated")
     workspace.names("")
     assert "Credential=dummy-rotated/" in cloud.calls()[-1].request.headers["Authorization"]
