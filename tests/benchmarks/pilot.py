@@ -1,4 +1,7 @@
-"""500 jobs that do nothing, on a real Grid Engine with four slots: pilot and plain array."""
+"""500 jobs that do nothing, on a real Grid Engine with four slots: pilot and plain array.
+
+The scheduler fills free slots once a second, so the array alone takes over two minutes.
+"""
 
 import os
 import tempfile

@@ -247,3 +247,21 @@ class TestPilotOnGridEngine(ExecutorConformance):
         assert outcome.cause is Cause.NOT_STARTED
         assert "/no/such/input" in outcome.detail
         assert "Eqw" not in cluster.run("qstat")
+
+
+@pytest.mark.backend("Slurm")
+def test_agents_run_on_slurm(backend, rig_with):
+    backend("slurm")
+    rig = rig_with(runs_on="slurm", agents=2)
+    rig.add(script("long", "sleep 90"), *(script(str(n), f"exit {n}") for n in range(10)))
+    rig.until(lambda: rig["9"].final)
+    rig.cancel("long")
+    outcomes = rig.finish()
+    assert outcomes.pop("long").cause is Cause.CANCELLED
+    assert [outcome.exit_code for outcome in outcomes.values()] == list(range(10))
+
+
+def test_agents_cannot_run_where_no_folder_is_shared(tmp_path):
+    cloud = {"name": "aws-batch", "bucket": "bucket", "queue": "queue", "job_definition": "job"}
+    with pytest.raises(ConfigError, match="cannot run on aws-batch"):
+        Pilot(runs_on=cloud).settled(tmp_path)
