@@ -43,6 +43,10 @@ _GRID_ENGINE = GridEngine()
 _NOT_NOW = ("TRY_LATER", "NO_MEMORY", "NO_ACTIVE_SESSION")
 
 
+def _names(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class Drmaa(Executor):
     """Submits like jobs as one bulk, through a session that a child process holds."""
@@ -54,7 +58,7 @@ class Drmaa(Executor):
     """The path of libdrmaa.so. By default `DRMAA_LIBRARY_PATH`, and then the usual places."""
     contact: str | None = None
     """DRMAA's contact string, for a library that serves several systems."""
-    keep_variables: tuple[str, ...] = attrs.field(default=(), converter=tuple)
+    keep_variables: tuple[str, ...] = attrs.field(default=(), converter=_names)
     """More environment variables that the library needs. It may pass them on to jobs."""
     bulk_limit: int | None = attrs.field(
         default=None, validator=validators.optional(validators.ge(1))
@@ -69,7 +73,7 @@ class Drmaa(Executor):
 
     @functools.cached_property
     def session(self) -> Session:
-        library = self.library or installation.find_library()
+        library = installation.find_library(self.library)
         environment = installation.environment(library, self.keep_variables)
         return shared_session(environment, self.contact, self.command_timeout.total_seconds())
 
@@ -106,7 +110,7 @@ class Drmaa(Executor):
 
     def settled(self, state_dir: Path) -> Self:
         # Whoever resumes the run must ask the same library about its ids.
-        library = self.library or installation.find_library()
+        library = installation.find_library(self.library)
         executor = super().settled(state_dir)
         return executor if library == self.library else attrs.evolve(executor, library=library)
 

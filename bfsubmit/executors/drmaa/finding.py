@@ -50,7 +50,7 @@ class Finder:
         states = self.session.states({f"{root}/{attempt}": ids[attempt] for attempt in ids})
         jobs = {a.id: states.get(f"{root}/{a.id}", _GONE) for a in attempts}
         if self.system.holds:
-            held = [a for a in attempts if jobs[a.id].state == "user_on_hold"]
+            held = [a for a in attempts if jobs[a.id].state == "user_on_hold" and not a.stop]
             self.session.control([ids[a.id] for a in held if a.handle != RELEASED], "release")
         if self.system.stages:
             self._claim_for_nodes(jobs, ids)

@@ -20,10 +20,10 @@ _VARIABLES = (
 )
 
 
-def find_library() -> str | None:
+def find_library(given: str | None) -> str | None:
     """`None` leaves the search to the system's loader."""
-    if named := os.environ.get(_LIBRARY):
-        return named
+    if named := given or os.environ.get(_LIBRARY):
+        return os.path.abspath(os.path.expanduser(named)) if os.sep in named else named
     patterns = [
         f"{glob.escape(root)}/{pattern}"
         for variable, pattern in _IN_INSTALLATIONS.items()

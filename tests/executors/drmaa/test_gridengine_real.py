@@ -251,13 +251,16 @@ def test_frozen_qmaster_fails_nothing_and_doubles_nothing(cluster, tmp_path, ses
 def test_stopped_qmaster_is_an_outage_and_not_the_end_of_jobs(backend, tmp_path, break_commands):
     cluster = backend("gridengine", GE_SLOTS=9)  # one of its own, since it stays down
     break_commands()
-    rig = Rig(Drmaa(grace=timedelta(seconds=1), poll_interval=timedelta(seconds=1)), tmp_path)
-    rig.add(script("queued", "true", resources=UNSTARTABLE))
-    rig.until(lambda: rig["queued"].live)
+    quick = Drmaa(grace=timedelta(seconds=1), poll_interval=timedelta(seconds=1))
+    rig = Rig(quick, tmp_path / "state")
+    rig.add(script("queued", "true", resources=UNSTARTABLE), gated("running", tmp_path, 3))
+    rig.until(lambda: runs(tmp_path))
     cluster.signal("qmaster/qmaster.pid")
     rig.until(lambda: rig.run.trouble)
     rig.add(script("later", "true"))
-    rig.until(lambda: rig.run.held)
+    (tmp_path / "go").touch()
+    rig.until(lambda: rig.run.held and rig["running"].final)
+    assert rig["running"].outcome.exit_code == 3
     assert rig["queued"].live
     assert len(rig["queued"].attempts) == 1
     assert not rig["later"].final

@@ -61,6 +61,12 @@ def test_a_run_keeps_the_library_that_it_began_with(tmp_path, monkeypatch):
     assert Drmaa().settled(tmp_path).library == "/another.so"
 
 
+@pytest.mark.parametrize("given", ["~/lib/libdrmaa.so", "lib/libdrmaa.so"])
+def test_library_path_is_made_absolute(bfsubmit_home, monkeypatch, given):
+    monkeypatch.chdir(bfsubmit_home)
+    assert Drmaa(library=given).settled(bfsubmit_home).library == f"{bfsubmit_home}/lib/libdrmaa.so"
+
+
 def test_debians_cell_is_the_default_as_it_is_for_qsub(tmp_path, monkeypatch):
     monkeypatch.setattr(installation, "_DEBIAN_SGE_ROOT", str(tmp_path))
     monkeypatch.delenv("SGE_ROOT", raising=False)
