@@ -19,6 +19,17 @@ from bfsubmit.executors.scheduler import Option, Row, Scheduler, indexes, unknow
 
 _EXPLAINED_AT_ONCE = 20
 _EXPLAINED_AFTER = 10
+# qacct's `failed` codes. 12 to 16 are faults in what runs after the job, such as the epilog.
+_CAUSES = {
+    str(code): cause
+    for cause, codes in {
+        None: (0, *range(12, 17)),
+        Cause.NOT_STARTED: (*range(1, 12), *range(26, 30), *range(31, 37), 38),
+        Cause.NODE: range(18, 22),
+        Cause.PREEMPTED: (24, 25),
+    }.items()
+    for code in codes
+}
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -32,7 +43,7 @@ class GridEngine(Scheduler):
     id_variable = "JOB_ID"
     id_pattern = r"(\d+)(?:\.\d+-\d+:\d+)?"
     deferred_pattern = (
-        r"unable to (send message to|contact) qmaster|only \d+ jobs|more than \d+ tasks"
+        r"unable to (send message to|contact) qmaster|[Oo]nly \d+ jobs|more than \d+ tasks"
     )
     unclear_pattern = r"failed receiving gdi|[Tt]ime ?out|timed out|reading answer list"
     directive_pattern = r"^#\$[ \t]*(-.*)"
@@ -52,12 +63,16 @@ class GridEngine(Scheduler):
     def submit_command(self, submission: Submission) -> Sequence[str]:
         # The wrapper keeps the logs: a log path that qsub cannot open would end in Eqw.
         command = ["qsub", "-terse", "-N", submission.name, "-r", "n", "-C", "", "-b", "n"]
-        command += ["-S", "/bin/sh", "-wd", submission.folder, "-j", "y", "-o", "/dev/null"]
+        # With -wd, a node that cannot see the folder says so. But a "$" in it would be expanded.
+        folder = "/" if "$" in submission.folder else submission.folder
+        command += ["-S", "/bin/sh", "-wd", folder, "-j", "y", "-o", "/dev/null"]
         command += ["-t", f"1-{submission.size}"] if submission.size > 1 else []
         return command + self.requests(submission.resources)
 
     def requests(self, resources: Resources) -> list[str]:
         """The options that ask for these resources."""
+        own = self.read_flags(resources.flags).resources
+        resources = attrs.evolve(resources.over(own), flags=own.flags)
         slots, ours = resources.cpus or 1, []
         given = [shlex.split(flag) for flag in resources.flags if flag.startswith("-pe ")]
         if slots > 1 or given:
@@ -76,6 +91,9 @@ class GridEngine(Scheduler):
     def options(self, words: Sequence[str]) -> Iterable[Option]:
         return gridengine_options.options(words, self.memory_resource, self.gpu_resource)
 
+    def directive_lines(self, text: str) -> Iterable[str]:
+        return gridengine_options.with_soft_carried(super().directive_lines(text))
+
     def cancel_command(self, ids: Sequence[str]) -> Sequence[str]:
         return ["qdel", *ids]
 
@@ -87,17 +105,20 @@ class GridEngine(Scheduler):
 
         text = self.output(["qstat", "-xml", "-s", "prs", "-u", "$user"])
         try:
-            jobs = etree.fromstring(text[text.find("<job_info") :]).iter("job_list")
+            document = text[text.find("<job_info") : text.rfind("</job_info>")] + "</job_info>"
+            jobs = etree.fromstring(document).iter("job_list")
         except etree.XMLSyntaxError:
             raise Unavailable(f"qstat printed no job list: {text[:200]}") from None
-        submitted = {attempt.name: attempt.submitted for attempt in attempts}
+        names = {attempt.name for attempt in attempts}
         fields = ("JB_name", "JB_job_number", "state", "tasks", "queue_name")
         listed = [[job.findtext(field, "") for field in fields] for job in jobs]
-        ours = [job for job in listed if job[0] in submitted]
+        ours = [job for job in listed if job[0] in names]
         patient = time.time() - _EXPLAINED_AFTER
-        waiting = (job for job in ours if "q" in job[2] and submitted[job[0]] < patient)
-        puzzling = [job[1] for job in ours if "E" in job[2]] + [job[1] for job in waiting]
-        reasons = self._reasons(list(dict.fromkeys(puzzling))[:_EXPLAINED_AT_ONCE])
+        overdue = {a.name for a in attempts if a.submitted < patient}
+        overdue -= {a.name for a in attempts if a.waiting}
+        waiting = [job[1] for job in ours if "q" in job[2] and job[0] in overdue]
+        broken = [job[1] for job in ours if "E" in job[2]]
+        reasons = self._reasons(list(dict.fromkeys(broken + waiting[:_EXPLAINED_AT_ONCE])))
         for name, job_id, state, tasks, queue in ours:
             phase = _phase(state)
             reason = reasons.get((job_id, phase), "on hold" if "h" in state else "")
@@ -121,7 +142,9 @@ class GridEngine(Scheduler):
                 fields = dict(re.findall(r"^(\w+) +(.*?) *$", block, re.MULTILINE))
                 if fields.get("jobname") == name and "failed" in fields:
                     task = fields.get("taskid", "")
-                    yield Row(name, int(task) if task.isdecimal() else 1, _end(fields, attempt))
+                    yield Row(
+                        name, int(task) if task.isdecimal() else 1, _end(fields, attempt.resources)
+                    )
 
     def _reasons(self, job_ids: Sequence[str]) -> dict[tuple[str, Phase], str]:
         text = self.run(["qstat", "-j", ",".join(job_ids)]).stdout if job_ids else ""
@@ -142,19 +165,19 @@ def _phase(state: str) -> Phase:
     return Phase.QUEUED if "q" in state else Phase.RUNNING
 
 
-def _end(fields: dict[str, str], attempt: Attempt) -> Status:
+def _end(fields: dict[str, str], resources: Resources) -> Status:
     code, _, words = fields["failed"].partition(" ")
-    cause: Cause | None = {"0": None, "100": Cause.KILLED}.get(code, Cause.NOT_STARTED)
-    if code == "37":
-        # One code stands for h_rt, h_cpu and h_vmem.
-        limit, used = attempt.resources.time, re.match(r"\d*", fields.get("ru_wallclock", ""))
-        timed_out = limit and used and int(used[0] or 0) >= limit.total_seconds() - 1
-        cause = (
-            Cause.TIME
-            if timed_out
-            else Cause.KILLED
-            if not attempt.resources.memory
-            else Cause.MEMORY
-        )
+    cause = _limit_reached(fields, resources) if code == "37" else _CAUSES.get(code, Cause.KILLED)
     reason = f"{words.strip(' :')} (failed {code})".strip() if cause else ""
     return Status(Phase.ENDED, cause=cause, reason=reason, node=fields.get("hostname", ""))
+
+
+def _limit_reached(fields: dict[str, str], resources: Resources) -> Cause:
+    """One code stands for h_rt, h_cpu and h_vmem, be they the job's or the queue's."""
+    seconds = re.match(r"\d+", fields.get("ru_wallclock", ""))
+    if resources.time and seconds and int(seconds[0]) >= resources.time.total_seconds() - 1:
+        return Cause.TIME
+    peak = re.match(r"\d+(\.\d+)?[KMGT]", fields.get("maxvmem", ""))
+    if resources.total_memory and peak and units.parse_size(peak[0]) > resources.total_memory * 0.9:
+        return Cause.MEMORY
+    return Cause.KILLED

@@ -2,15 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
 from bfsubmit.executors.scheduler import Option
 
-DROPPED = frozenset(
-    {"-N", "-r", "-V", "-S", "-cwd", "-C", "-terse", "-notify", "-b", "-shell", "-hard"}
-)
+DROPPED = frozenset({"-N", "-r", "-V", "-S", "-cwd", "-C", "-terse", "-notify", "-b", "-shell"})
 REFUSED = frozenset({"-t", "-tc", "-sync", "-now", "-verify", "-w v", "-w p", "-h", "-help", "-@"})
 
 _ARITY = dict.fromkeys(
@@ -44,6 +42,14 @@ def options(words: Sequence[str], memory_resource: str, gpu_resource: str) -> It
         elif flag != "-clear" and (flag, *values) not in (("-sync", "n"), ("-now", "n")):
             setting = f"{flag} {values[0]}" if f"{flag} {''.join(values)}" in REFUSED else flag
             yield Option(setting, (flag, *values), _meaning(flag, values))
+
+
+def with_soft_carried(lines: Iterable[str]) -> Iterator[str]:
+    """`-soft` holds for the following lines of a script too, until `-hard`."""
+    mode = "-hard"
+    for line in lines:
+        yield f"-soft {line}" if mode == "-soft" else line
+        mode = [mode, *re.findall(r"(?<!\S)-(?:soft|hard)\b", line.partition(" #")[0])][-1]
 
 
 def _meaning(flag: str, values: list[str]) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import attrs
 
-from bfsubmit.errors import Refusal
+from bfsubmit.errors import Refusal, Unavailable
 from bfsubmit.execution.executor import (
     Accepted,
     Attempt,
@@ -65,6 +65,8 @@ class Scheduler(Reachable):
     """Matches a whole line of the submit command's output. Group 1 is the job's id."""
     task_pattern: ClassVar[str] = "{job}.{index}"
     """What the cancel command calls one task of an array."""
+    tasks_share_id: ClassVar[bool] = True
+    """Whether `id_variable` is the same for all tasks of an array."""
     deferred_pattern: ClassVar[str] = "(?!)"
     """Matches the complaints which mean "not now"."""
     unclear_pattern: ClassVar[str] = "(?!)"
@@ -100,10 +102,13 @@ class Scheduler(Reachable):
         return [Option(" ".join(words), tuple(words))]
 
     def submit_script(self, submission: Submission) -> str:
+        shared = self.tasks_share_id and submission.size > 1
+        pattern = self.task_pattern if shared else "{job}"
+        task = pattern.format(job=f"${{{self.id_variable}}}", index="${index}")
         return (
             f"#!/bin/sh\nindex=${self.index_variable}\n"
             "case $index in '' | 0 | *[!0-9]*) index=1 ;; esac\n"
-            f'exec /bin/sh {shlex.quote(submission.wrapper)} "$index" "${self.id_variable}"\n'
+            f'exec /bin/sh {shlex.quote(submission.wrapper)} "$index" "{task}"\n'
         )
 
     def flags(self, resources: Resources, ours: Sequence[Sequence[str]] = ()) -> list[str]:
@@ -115,8 +120,13 @@ class Scheduler(Reachable):
         return [word for words in merged.values() for word in words]
 
     def submit(self, submission: Submission) -> Reply:
-        command = [*self.submit_launcher(), *self.submit_command(submission)]
-        done = self.run(command, self.submit_script(submission))
+        command = self.submit_command(submission)
+        argv = [*self.submit_launcher(), *command]
+        try:
+            done = self.run(argv, self.submit_script(submission))
+        except Unavailable as error:
+            # The message names the command, and not its launcher.
+            return Unclear(re.sub(rf"^{re.escape(argv[0])}\b", command[0], str(error)))
         found = re.search(rf"^(?:{self.id_pattern})\s*$", done.stdout, re.MULTILINE)
         if found and not done.status:
             pattern = self.task_pattern if submission.size > 1 else "{job}"

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -26,6 +26,7 @@ _LISTED = re.compile(r"^(\d+(?:_(\d+))?)\|(.*)\|([\w-]+) *$", re.MULTILINE)
 _ACCOUNTED = re.compile(
     r"^\d+(?:_\[?([\d,:-]+)\]?)?\|(.+)\|(\d+):(\d+)\|(.*)\|([\w-]+)$", re.MULTILINE
 )
+_LOG = "slurm.log"
 _NO_ACCOUNTING = "accounting storage is disabled"
 
 
@@ -40,6 +41,7 @@ class Slurm(Scheduler):
     id_variable = "SLURM_JOB_ID"
     id_pattern = r"(\d+)(?:;\S+)?"
     task_pattern = "{job}_{index}"
+    tasks_share_id = False
     deferred_pattern = (
         r"(Max|Grp)SubmitJob|retrying|temporarily unavailable|Invalid job array spec"
         r"|connect failure|standby mode|inactive or drain|submissions disabled"
@@ -60,7 +62,11 @@ class Slurm(Scheduler):
     def submit_command(self, submission: Submission) -> Sequence[str]:
         # Our own environment is minimal. --export=NONE would run a login, and break srun.
         command = ["sbatch", "--parsable", f"--job-name={submission.name}", "--export=ALL"]
-        command += ["--no-requeue", "--ignore-pbs", "--chdir=/", "--output=/dev/null"]
+        task = "%a" if submission.size > 1 else "1"
+        log = f"{submission.folder.replace('%', '%%')}/{task}/{_LOG}"
+        # A backslash turns the patterns of a path off, and cannot itself be escaped.
+        command += ["--output=/dev/null" if "\\" in log else f"--output={log}"]
+        command += ["--no-requeue", "--ignore-pbs", "--chdir=/"]
         command += [f"--array=1-{submission.size}"] if submission.size > 1 else []
         return command + self.requests(submission.resources)
 
@@ -69,7 +75,7 @@ class Slurm(Scheduler):
 
     def requests(self, resources: Resources) -> list[str]:
         """The options that ask for these resources."""
-        tasks, cpus, gpus = slurm_options.tasks(resources.flags), resources.cpus, resources.gpus
+        tasks, cpus = slurm_options.tasks(resources.flags), resources.cpus
         if cpus and cpus % tasks:
             raise Refusal(f"{cpus} CPUs cannot be shared among {tasks} tasks: ask for a multiple.")
         memory = resources.memory and f"{units.mebibytes(resources.memory)}M"
@@ -82,9 +88,7 @@ class Slurm(Scheduler):
             "time": resources.time and math.ceil(resources.time.total_seconds() / 60),
         }
         ours = [[f"--{name}={value}"] for name, value in values.items() if value]
-        ours += [[slurm_options.gpu_request(resources.flags, gpus)]] if gpus is not None else []
-        words = self.flags(resources, ours)
-        return slurm_options.joined([w for w in words if not re.match(r"--(gres=)?gpu.*\b0$", w)])
+        return slurm_options.with_gpus(self.flags(resources, ours), resources.gpus)
 
     def options(self, words: Sequence[str]) -> Iterable[Option]:
         return slurm_options.options(words)
@@ -110,6 +114,16 @@ class Slurm(Scheduler):
     def awaits_verdict(self, record: Record) -> bool:
         # A script can exit with 0 after one of its children was killed for memory.
         return True
+
+    def poll(self, attempts: Sequence[Attempt]) -> Mapping[str, Status]:
+        statuses = dict(super().poll(attempts))
+        # Where no cgroup enforces memory, only Slurm's log tells a memory kill from any other.
+        logs = {f"{key}/{_LOG}": key for key, s in statuses.items() if s.cause is Cause.KILLED}
+        for path, end in (self.workspace.read(logs, 2000) if logs else {}).items():
+            if found := re.search(r"exceeded memory limit \(.*?\)", end.data.decode("latin-1")):
+                key = logs[path]
+                statuses[key] = attrs.evolve(statuses[key], cause=Cause.MEMORY, reason=found[0])
+        return statuses
 
     def listing(self, attempts: Sequence[Attempt]) -> Iterator[Row]:
         names = {attempt.name for attempt in attempts}

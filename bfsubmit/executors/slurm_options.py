@@ -102,14 +102,13 @@ def tasks(flags: Iterable[str]) -> int:
     return _count(given.get("--nodes", "1")) * _count(given.get("--ntasks-per-node", "1"))
 
 
-def gpu_request(flags: Iterable[str], count: int) -> str:
-    """Ask for this many GPUs, in the form and of the type that the options use."""
-    asked = [o for flag in flags for o in options(shlex.split(flag)) if o.setting == "gpus"]
-    return re.sub(r"\d+$", str(count), asked[-1].words[0] if asked else "--gres=gpu:1")
-
-
-def joined(words: Sequence[str]) -> list[str]:
-    """sbatch keeps only the last --gres, so all generic resources go into one."""
+def with_gpus(words: list[str], count: int | None) -> list[str]:
+    """These options with this many GPUs, in the form and of the type that they already use."""
+    if count is not None:
+        asked = [option.words[0] for option in options(words) if option.setting == "gpus"]
+        words = [word for word in words if word not in asked]
+        words += [re.sub(r"\d+$", str(count), (asked or ["--gres=gpu:1"])[0])] if count else []
+    # sbatch keeps only the last --gres, so all generic resources go into one.
     generic = [word.removeprefix("--gres=") for word in words if word.startswith("--gres=")]
     others = [word for word in words if not word.startswith("--gres=")]
     return [*others, f"--gres={','.join(generic)}"] if generic else others
@@ -121,7 +120,7 @@ def _pairs(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     while rest:
         word = rest.pop()
         if re.match(r"--\w", word):
-            name, _, value = word.partition("=")
+            name, _, value = re.sub("^--tasks-per", "--ntasks-per", word).partition("=")
             longer = [known for known in _KNOWN if known.startswith(name)]
             name = longer[0] if len(longer) == 1 else name
         elif word[:1] == "-" and word[1:2] in _SHORT:

@@ -81,8 +81,6 @@ def _end(state: str, wait_status: int) -> tuple[Cause | None, str]:
     code, signal = divmod(wait_status, 256)
     if state != "FAILED" or (code <= 1 and not signal):
         return _ENDS[state], state if _ENDS[state] else ""
-    if signal == _LAUNCH_FAILURE:
-        return Cause.NOT_STARTED, "the node could not launch it"
-    if signal:
+    if signal and signal & 127 != _LAUNCH_FAILURE:
         return Cause.KILLED, f"signal {signal & 127}"
-    return Cause.NOT_STARTED, f"the shell exited with {code}; do the nodes see work_dir?"
+    return Cause.NOT_STARTED, "the node could not launch it; do the nodes see work_dir?"

@@ -3,7 +3,7 @@
 # At the cluster's MaxJobCount, sbatch does not refuse but sleeps and retries for two minutes,
 # in which no other job would be watched. So it is ended as soon as it says so.
 {
-    sh -c 'echo "$$"; exec "$@"' sh "$@" 2>&1
+    sh -c 'echo "$$"; exec "$@" 2>&1' sh "$@"
     printf '\nsbatch status %s\n' "$?"
 } 2>/dev/null | {
     read -r pid

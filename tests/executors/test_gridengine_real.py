@@ -1,4 +1,6 @@
+import re
 import signal
+import sys
 from datetime import timedelta
 
 import pytest
@@ -19,7 +21,9 @@ def cluster(backend):
 
 @pytest.fixture
 def executor(cluster, tmp_path):
-    return GridEngine(work_dir=tmp_path / "work dir's", poll_interval=timedelta(seconds=2))
+    return GridEngine(
+        work_dir=tmp_path / "work dir's 1:2,$HOME", poll_interval=timedelta(seconds=2)
+    )
 
 
 @pytest.fixture
@@ -75,6 +79,17 @@ def test_job_in_eqw_is_deleted_and_fails_with_the_reason(rig, cluster):
     assert "Eqw" not in cluster.run("qstat")
 
 
+def test_work_dir_that_the_node_cannot_see_is_named(cluster, tmp_path, eventually):
+    rig = Rig(GridEngine(), tmp_path / "state")
+    rig.add(script("a", "true", resources=Resources(flags=["-a 203701010000"])))
+    rig.until(lambda: rig["a"].live)
+    attempt = rig["a"].live
+    rig.executor.workspace.delete([attempt.name])
+    cluster.run("qalter", "-a", "200001010000", attempt.native_id)
+    eventually(lambda: "can't chdir" in rig.executor.poll([attempt])[attempt.id].reason)
+    cluster.run("qdel", attempt.native_id)
+
+
 def test_job_that_an_admin_deletes_is_killed_not_lost(rig, cluster):
     rig.add(script("a", "sleep 90"))
     rig.until(lambda: rig["a"].state is JobState.RUNNING)
@@ -88,6 +103,28 @@ def test_queued_job_shows_the_schedulers_reason(rig):
     assert "mem_total" in rig["a"].live.waiting
     rig.cancel()
     rig.finish()
+
+
+def test_users_submit_limit_defers_jobs(rig, cluster, tmp_path):
+    def limit(count):
+        settings = cluster.run("qconf", "-sconf")
+        (tmp_path / "global").write_text(re.sub(r"max_u_jobs.*", f"max_u_jobs {count}", settings))
+        cluster.run("qconf", "-Mconf", tmp_path / "global")
+
+    limit(1)
+    try:
+        outcomes = rig.finish(*(script(key, "true", label=key) for key in "ab"))
+    finally:
+        limit(0)
+    assert "jobs are allowed per user" in (rig.state.run_folder("run") / "log").read_text()
+    assert all(outcome.ok for outcome in outcomes.values())
+
+
+def test_memory_kill_is_named(rig):
+    # Each process keeps within its own address-space limit, so only the sum is too much.
+    hog = f"{sys.executable} -S -c 'import time; x = b\"x\" * 60_000_000; time.sleep(60)'"
+    job = script("a", f"{hog} & {hog} & wait", resources=Resources(memory="100M", time="1h"))
+    assert rig.finish(job)["a"].cause is Cause.MEMORY
 
 
 def test_frozen_qmaster_fails_nothing_and_doubles_nothing(cluster, tmp_path):
