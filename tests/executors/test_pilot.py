@@ -153,6 +153,12 @@ def test_pilot_can_be_a_submitters_class_attribute(pilot, bfabric):
     assert Lab().run(run.submit_job.id).status == 0
 
 
+def test_declaring_a_pilot_or_a_grid_imports_nothing_heavy(cli):
+    lines = "import sys; from bfsubmit.executors import Grid, Pilot; Pilot(runs_on=Grid())\n"
+    lines += "print({'cattrs', 'cryptography'} & set(sys.modules))"
+    assert cli(program=("-c", lines)).stdout == "set()\n"
+
+
 def test_scripts_directives_are_the_back_ends():
     directives = Pilot(runs_on=GridEngine()).read_script(b"#!/bin/sh\n#$ -q long\n")
     assert directives.resources.queue == "long"

@@ -11,7 +11,7 @@ import attrs
 from attrs import validators
 
 from bfsubmit import units
-from bfsubmit.conversion import structure, unstructure
+from bfsubmit.conversion import unstructure
 from bfsubmit.errors import ConfigError
 from bfsubmit.execution import registry
 from bfsubmit.execution.executor import (
@@ -34,24 +34,13 @@ from bfsubmit.executors.hosted import Hosted
 from bfsubmit.executors.paths import absolute_path
 from bfsubmit.executors.pilot.crew import TASKS, Agent, Crew, sweep
 from bfsubmit.executors.pilot.site import call_site_scripts
+from bfsubmit.executors.pilot.table import as_table, from_table
 from bfsubmit.executors.tether import TETHER
 
 _AGENT = Path(__file__).with_name("agent.sh")
 _MARGIN = timedelta(minutes=1)
 _QUEUED_AN_AGENT = 4
 _WITH_THE_AGENT = (Cause.LOST, Cause.KILLED)
-
-
-def _table(executor: Executor | Mapping[str, Any] | str) -> dict[str, Any]:
-    """An executor as `[executor]` would give it."""
-    if isinstance(executor, Executor):
-        spec = registry.spec_of(executor)
-        return {"name": spec["kind"], **spec["options"]}
-    if isinstance(executor, str):
-        return {"name": executor}
-    if not isinstance(executor, Mapping) or "name" not in executor:
-        raise ValueError('runs_on must be an executor, or a table such as { name = "slurm" }')
-    return dict(executor)
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -62,7 +51,7 @@ class Pilot(Executor):
     title: ClassVar[str] = "pilot"
     contained: ClassVar[bool] = True
 
-    runs_on: Any = attrs.field(converter=_table, hash=False)
+    runs_on: Any = attrs.field(converter=as_table, hash=False)
     """The agents' executor: an instance, a name, or a table of its `name` and options."""
     agents: int = attrs.field(default=4, validator=validators.ge(1))
     """The most agents for jobs of one kind."""
@@ -83,11 +72,7 @@ class Pilot(Executor):
     @functools.cached_property
     def backend(self) -> Executor:
         """`runs_on` as an executor."""
-        options = dict(self.runs_on)
-        kind = str(options.pop("name")).strip()
-        if ":" in kind:
-            return registry.from_spec({"kind": kind, "options": options})
-        return structure(options, registry.executor_class(kind.lower()), "executor.runs_on")
+        return from_table(self.runs_on)
 
     @functools.cached_property
     def workspace(self) -> Workspace:
