@@ -27,15 +27,19 @@ mark() {
 
 # Where no scheduler does it: enforce the time limit, and leave no process of the group behind.
 guard() {
-    bf_stopped='time'
-    trap 'bf_stopped=signal' TERM
-    sleep "${bf_seconds:-2147483647}" &
-    [ "$bf_stopped" = signal ] || wait $!
+    trap 'sweep signal' TERM
+    exec >/dev/null
+    # Someone who kills the sleep does not mean to kill the job.
+    until sleep "${bf_seconds:-2147483647}" & wait $!; do :; done
     trap '' TERM
-    if [ "$bf_stopped" = time ]; then
-        kill -s ALRM $$
-        kill -s TERM -- -$$
-    fi
+    kill -s ALRM $$
+    kill -s TERM -- -$$
+    sweep time
+}
+
+sweep() {
+    trap '' TERM
+    bf_stopped=$1
     sleep 3
     [ -e "$bf_task/exit" ] || record 137 guard
     kill -s KILL -- -$$
@@ -53,7 +57,8 @@ run() {
     # shellcheck source=/dev/null
     . "$bf_task/task.sh" || return
     enter && redirect stdout "$bf_stdout" && redirect stderr "$bf_stderr" || return
-    if [ -n "$bf_contained" ]; then guard </dev/null >/dev/null 2>&1 & fi
+    # A shell that has just forked can drop a signal, so wait until the guard closes its output.
+    [ -z "$bf_contained" ] || : "$(guard </dev/null 2>/dev/null &)"
     [ -z "$bf_stopped" ] || return 143
     if [ -n "$bf_login" ]; then
         # shellcheck disable=SC2016

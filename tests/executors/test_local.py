@@ -81,3 +81,10 @@ def test_search_for_processes_that_breaks_off_is_no_listing(stand_in):
     stand_in("grep", "kill -s KILL $$")
     with pytest.raises(Unavailable, match="cannot be listed"):
         Local().poll(())
+
+
+def test_short_jobs_leave_no_process_behind(tmp_path, eventually):
+    rig = Rig(Local(max_running=100), tmp_path / "state")
+    assert all(o.ok for o in rig.finish(*(script(str(n), "true") for n in range(100))).values())
+    name = rig["0"].attempts[-1].name
+    eventually(lambda: not any(name in task for task in rig.executor.poll([])))
