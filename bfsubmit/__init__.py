@@ -6,7 +6,7 @@ from bfsubmit.config import Config
 from bfsubmit.errors import BfsubmitError, Refusal, Unavailable
 from bfsubmit.execution.entry import Result
 from bfsubmit.execution.executor import Executor
-from bfsubmit.execution.job import Job, Resources
+from bfsubmit.execution.job import Job, Resources, Retry
 from bfsubmit.execution.outcome import Cause
 from bfsubmit.hooks import EXTERNAL_JOB_ID, Report
 from bfsubmit.parameters import Parameter
@@ -26,6 +26,7 @@ __all__ = [
     "Report",
     "Resources",
     "Result",
+    "Retry",
     "Submitter",
     "Unavailable",
     "Workunit",

@@ -165,7 +165,7 @@ class Submitter(Hooks):
 
         self._client = self._client or self._salvaged_client()
         # One that is under way has a journal somewhere, and failing it would cancel its jobs.
-        if any(job.status == "new" for job in self.client.jobs(id=job_id).values()):
+        if all(job.status == "new" for job in self.client.jobs(id=job_id).values()):
             with tempfile.TemporaryDirectory() as state:
                 site = attrs.evolve(self._site(Path(state)), load_config=broken)
                 shifts.serve(site, [Request(submit=job_id)], patient=False)

@@ -1,17 +1,19 @@
 """Reads and saves on any endpoint, within the server's limits."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from bfsubmit.bfabric.credentials import Credentials, load_credentials
 from bfsubmit.bfabric.entities import Entity, ExternalJob, Workunit
 from bfsubmit.bfabric.errors import Rejected
 from bfsubmit.clock import Clock
-from bfsubmit.errors import BfsubmitError, Unavailable
+from bfsubmit.errors import BfsubmitError, ConfigError, Unavailable
 from bfsubmit.masking import mask
 
 if TYPE_CHECKING:
+    from lxml.etree import _Element
+
     from bfsubmit.bfabric.soap import Soap
 
 QUERY_LIMIT = 100
@@ -42,11 +44,14 @@ class Client:
         self.credentials = credentials
         self._timeout = timeout
         self._clock = clock or Clock()
+        self._reload: Callable[[], Credentials] | None = None
 
     @classmethod
     def connect(cls, environment: str | None = None) -> Self:
         """With the credentials of one of bfabricPy's environments. Sends nothing yet."""
-        return cls(load_credentials(environment))
+        client = cls(load_credentials(environment))
+        client._reload = functools.partial(load_credentials, client.credentials.environment)
+        return client
 
     def read(self, endpoint: str, /, **query: Any) -> list[Entity]:
         """Every match, by ascending id. A list means "any of these": an empty one finds none."""
@@ -80,7 +85,7 @@ class Client:
                 )
             # A create whose reply was lost must be looked up, not sent again.
             repeatable = all("id" in item for item in batch)
-            reply = self.soap.call(endpoint, "save", {endpoint: batch}, repeatable=repeatable)
+            reply = self._call(endpoint, "save", {endpoint: batch}, repeatable=repeatable)
             entities = Entity(reply).many(endpoint)
             if len(entities) != len(batch):
                 raise Unavailable(f"B-Fabric answered {len(entities)} of {len(batch)} saves.")
@@ -121,11 +126,24 @@ class Client:
         cache = platformdirs.user_cache_path("bfsubmit")
         return Soap(self.credentials, cache, self._timeout, self._clock)
 
+    def _call(self, endpoint: str, operation: str, fields: Item, *, repeatable: bool) -> "_Element":
+        try:
+            return self.soap.call(endpoint, operation, fields, repeatable=repeatable)
+        except ConfigError:
+            # The password may have been changed since this process began.
+            fresh = self._reload() if self._reload else self.credentials
+            if fresh == self.credentials or fresh.instance != self.credentials.instance:
+                raise
+        self.close()
+        self.credentials = fresh
+        del self.soap
+        return self.soap.call(endpoint, operation, fields, repeatable=repeatable)
+
     def _pages(self, endpoint: str, query: Item) -> Iterator[Entity]:
         page = pages = 1
         while page <= pages:
             fields = {"query": query, "page": page}
-            reply = Entity(self.soap.call(endpoint, "read", fields, repeatable=True))
+            reply = Entity(self._call(endpoint, "read", fields, repeatable=True))
             entities = reply.many(endpoint)
             for entity in entities:
                 if rejection := _rejection(endpoint, entity):

@@ -90,5 +90,15 @@ def workunit_change(
     return {"id": workunit.id, **change, **archiving}
 
 
+def save_workunits(client: Client, changes: Sequence[dict[str, Any]]) -> dict[int, Rejected]:
+    """Returns those that were refused twice. Once may be a clash with another's save."""
+    refused: dict[int, Rejected] = {}
+    for _ in range(2):
+        results = zip(changes, client.try_save("workunit", changes), strict=True)
+        refused = {change["id"]: r for change, r in results if isinstance(r, Rejected)}
+        changes = [change for change in changes if change["id"] in refused]
+    return refused
+
+
 def _is_refusal(result: object) -> bool:
     return isinstance(result, Rejected) and "There is no externaljob with id" not in str(result)

@@ -43,6 +43,9 @@ class Soap:
         self._timeout = timeout
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "bfsubmit"
+        # Another host cannot reach our loopback, whatever `http_proxy` says.
+        local = urlsplit(credentials.base_url).hostname in ("localhost", "127.0.0.1", "::1")
+        self._proxies = {"http": "", "https": ""} if local else {}
         self._endpoints: dict[str, zeep.Client] = {}
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unavailable)
@@ -106,6 +109,7 @@ class Soap:
                 timeout=timeouts,
                 stream=True,
                 allow_redirects=False,
+                proxies=dict(self._proxies),
             ) as response:
                 if (status := response.status_code) not in (200, 500):
                     moved = (

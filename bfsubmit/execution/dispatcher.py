@@ -46,7 +46,8 @@ class _Congestion:
     """A destination has no room for jobs of some kind."""
 
     backoff: Backoff
-    since: float
+    since: float | None = None
+    """Since when it has taken nothing."""
     batch: int = 1
     reason: str = ""
 
@@ -80,10 +81,11 @@ class Dispatcher:
             reasons = [self._fill(run, pool, d, resources, label, like) for d in self._order(pool)]
             if like and (reason := mask(next(filter(None, reasons), ""))):
                 held = held or reason
-                refusing = [self._congestion.get((d, resources)) for d in self._order(pool)]
+                refusing = (self._congestion.get((d, resources)) for d in self._order(pool))
+                since = [c.since for c in refusing if c and c.since and c.reason in reasons]
                 # Waiting for one of our own slots is not the back end's doing, and has no limit.
-                if None not in refusing:
-                    self._expire(run, like.values(), max(c.since for c in refusing if c), reason)
+                if len(since) == len(reasons):
+                    self._expire(run, like.values(), max(since), reason)
         if held and run.ready() and held != run.held:
             run.log(held)
             run.commit([{"event": "held", "reason": held}])
@@ -129,13 +131,14 @@ class Dispatcher:
             self.recount(run)
             if isinstance(reply, Deferred | Unclear):
                 # A submit limit may refuse a whole array and yet take half of it.
-                fresh = _Congestion(Backoff(self._clock, 1, 60), self._clock.now())
+                fresh = _Congestion(Backoff(self._clock, 1, 60))
                 congestion = self._congestion.setdefault((destination, resources), fresh)
                 congestion.backoff.postpone()
+                congestion.since = congestion.since or self._clock.now()
                 congestion.batch = max(1, size // 2) if isinstance(reply, Deferred) else size
                 congestion.reason = f"{destination.title} takes no jobs now: {reply.reason}"
             elif congestion:
-                congestion.since = self._clock.now()
+                congestion.since = None
                 congestion.backoff.reset()
                 congestion.batch *= 2
                 if not like:

@@ -14,7 +14,7 @@ from attrs import validators
 
 from bfsubmit.errors import ConfigError
 from bfsubmit.execution.folder import FolderWorkspace
-from bfsubmit.execution.job import Job, Resources
+from bfsubmit.execution.job import Job, Resources, optional_path
 from bfsubmit.execution.outcome import Cause, Outcome
 from bfsubmit.execution.workspace import Record, Workspace
 from bfsubmit.execution.wrapper import WRAPPER
@@ -166,7 +166,7 @@ class Executor(abc.ABC):
     visible_after: ClassVar[timedelta] = timedelta()
     """How long a submission can stay out of `poll`'s sight."""
 
-    work_dir: str | None = attrs.field(default=None, converter=attrs.converters.optional(os.fspath))
+    work_dir: str | None = attrs.field(default=None, converter=optional_path)
     """The workspace, which the nodes must see. The default is in the state folder."""
     max_running: int | None = attrs.field(
         default=None, validator=validators.optional(validators.ge(1))

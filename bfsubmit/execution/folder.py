@@ -65,6 +65,18 @@ class FolderWorkspace(Workspace):
             path = Path(self.root, name)
             with contextlib.suppress(FileNotFoundError):
                 if path.is_dir() and not path.is_symlink():
-                    shutil.rmtree(path)
+                    _remove_tree(path)
                 else:
                     path.unlink()
+
+
+def _remove_tree(path: Path) -> None:
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        # A job may leave read-only folders behind.
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(path)

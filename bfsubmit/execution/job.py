@@ -1,5 +1,6 @@
 """What is to be run."""
 
+import os
 import re
 from collections.abc import Mapping
 from datetime import timedelta
@@ -27,6 +28,10 @@ def _duration(value: timedelta | str | None) -> timedelta | None:
     if duration is not None and duration <= timedelta():
         raise ValueError("give a time above zero")
     return duration
+
+
+def optional_path(value: str | os.PathLike[str] | None) -> str | None:
+    return None if value is None else os.fspath(value)
 
 
 def _words(value: Any) -> tuple[str, ...]:
@@ -128,11 +133,11 @@ class Job:
     """What messages call the job, such as "Executable 41". The default is made from the key."""
     label: str = "job"
     """Becomes part of the name that the back end shows."""
-    stdout: str | None = None
+    stdout: str | None = attrs.field(default=None, converter=optional_path)
     """A path on the node to append the output to. `${JOB_ID}`, `${JOB_NAME}`, `${TASK_ID}`,
     `${HOSTNAME}`, `${USER}` and `${HOME}` are filled in; all else is literal."""
-    stderr: str | None = None
-    directory: str | None = None
+    stderr: str | None = attrs.field(default=None, converter=optional_path)
+    directory: str | None = attrs.field(default=None, converter=optional_path)
     """Where the command runs, if not in the job's own folder."""
     setup: tuple[str, ...] = attrs.field(default=(), converter=_words)
     """Shell lines that run first, such as `module load R`. Never put a user's text here."""

@@ -13,6 +13,10 @@ VERSION = 1
 Event = dict[str, Any]
 
 
+class Damaged(BfsubmitError):
+    """Something other than a crash has changed the run's files."""
+
+
 class Journal:
     """Events, one JSON object a line. A batch counts whole or not at all."""
 
@@ -36,7 +40,7 @@ class Journal:
                 except ValueError:
                     # A power cut can leave zeros anywhere in the last batch, but nothing else.
                     if b"\0" not in line or sum(b'"more": true' not in rest for rest in file) > 1:
-                        raise BfsubmitError(f"{self.path} is damaged at byte {position}.") from None
+                        raise Damaged(f"{self.path} is damaged at byte {position}.") from None
                     return
                 position += len(line)
                 if not batch[-1].pop("more", False):
@@ -64,7 +68,7 @@ class Journal:
             file.seek(offset)
             content = file.read(size)
         if len(content) != size:
-            raise BfsubmitError(f"{self._payloads} is damaged: it ends too early.")
+            raise Damaged(f"{self._payloads} is damaged: it ends too early.")
         return content
 
 

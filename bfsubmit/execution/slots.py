@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from bfsubmit.execution.executor import Executor
 from bfsubmit.execution.state import State
-from bfsubmit.files import replace_file
+from bfsubmit.files import names_in, replace_file
 
 
 def slot_key(executor: Executor) -> str:
@@ -34,6 +34,11 @@ class Slots:
             if counts != before:
                 replace_file(self._state.root / "slots" / key, json.dumps(counts).encode())
         return granted
+
+    def forget(self, run_id: str) -> None:
+        """For a run whose journal is beyond reading: it must not hold its slots for ever."""
+        for key in names_in(self._state.root / "slots"):
+            self.reserve(key, 0, run_id, 0, 0)
 
     def _read(self, key: str) -> dict[str, int]:
         path = self._state.root / "slots" / key

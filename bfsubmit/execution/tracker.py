@@ -2,6 +2,7 @@
 
 import contextlib
 import traceback
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 
@@ -57,6 +58,7 @@ class Tracker:
         self._changed = changed
         self._unread: dict[str, bool] = {}
         self._urgent: set[str] = set()
+        self._setbacks: weakref.WeakKeyDictionary[Run, Backoff] = weakref.WeakKeyDictionary()
         self._troubled: dict[str, str] = {}
         interval = executor.poll_interval.total_seconds()
         self._listing = Backoff(clock, min(1, interval), interval)
@@ -105,7 +107,8 @@ class Tracker:
         for attempt_id, is_end in workspace.take_markers(self.tracked).items():
             self._unread[attempt_id] = is_end or self._unread.get(attempt_id, False)
         self._look.postpone(workspace.marker_interval)
-        if not (news := dict(self._unread)):
+        news = {a: end for a, end in self._unread.items() if self._may(self.tracked[a].run)}
+        if not news:
             return
         records = workspace.records(news)
         outcomes = {}
@@ -115,7 +118,11 @@ class Tracker:
                 outcomes[attempt_id] = witnesses.recorded_outcome(attempt, record, None)
             elif record.exit_code is not None or news[attempt_id]:
                 self.hurry(attempt_id)
-        self._unread = {a: news[a] for a in self._journal(records, {}, outcomes)}
+        for attempt_id in news.keys() - self._journal(records, {}, outcomes):
+            self._unread.pop(attempt_id, None)
+
+    def _may(self, run: Run) -> bool:
+        return run not in self._setbacks or self._setbacks[run].due
 
     def _poll(self, ids: list[str], timer: Backoff, *, duty: float) -> None:
         began = self._clock.now()
@@ -126,7 +133,8 @@ class Tracker:
             records = self._executor.workspace.records(wanted)
             hopeless = [i for i, record in records.items() if self._gives_up(i, record, statuses)]
             if self._executor.shares_claims:
-                records |= self._executor.workspace.withdraw(hopeless)
+                free = [i for i in hopeless if not records[i].withdrawn]
+                records |= self._executor.workspace.withdraw(free)
             self._weigh(ids, statuses, records, set(hopeless))
             # A back end that is slow to answer is asked less often.
             longest = 4 * self._executor.poll_interval.total_seconds()
@@ -254,6 +262,10 @@ class Tracker:
             by_run[self.tracked[attempt_id].run].append(attempt_id)
         unwritten, concluded = [], []
         for run, ids in by_run.items():
+            if not self._may(run):
+                unwritten += ids
+                continue
+            began = self._clock.now()
             try:
                 batch: list[Event] = []
                 for attempt_id in ids:
@@ -271,9 +283,12 @@ class Tracker:
                         batch.append(self._conclude(run, tracked.entry, outcome) | where)
                 run.commit(batch)
             except Exception as error:
-                run.log(f"The journal cannot be written: {one_line(error)}")
+                run.log(f"News of the jobs cannot be recorded yet: {one_line(error)}")
+                setback = self._setbacks.setdefault(run, Backoff(self._clock, 1, 60))
+                setback.postpone(self._clock.now() - began)
                 unwritten += ids
                 continue
+            self._setbacks.pop(run, None)
             for attempt_id in outcomes.keys() & ids:
                 concluded.append(self.tracked[attempt_id])
                 self.forget(attempt_id)

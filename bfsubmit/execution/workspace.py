@@ -116,7 +116,13 @@ class Workspace(abc.ABC):
         """The end of each attempt's output and errors, as one text."""
         streams = ("stdout", "stderr")
         paths = [f"{attempt}/{stream}" for attempt in attempts for stream in streams]
-        found = self.read(paths, TAIL_BYTES) if paths else {}
+        try:
+            found = self.read(paths, TAIL_BYTES) if paths else {}
+        except OSError as error:
+            # A log may be a link to anywhere, and must not hold up any result.
+            if len(attempts) > 1:
+                return {attempt: self.tails([attempt])[attempt] for attempt in attempts}
+            return dict.fromkeys(attempts, f"[its output cannot be read: {error.strerror}]")
         tails = {}
         for attempt in attempts:
             # Both streams may go to one file.

@@ -9,7 +9,6 @@ import attrs
 
 from bfsubmit.bfabric import reporting
 from bfsubmit.bfabric.entities import ExternalJob
-from bfsubmit.bfabric.errors import Rejected
 from bfsubmit.bfabric.reporting import Update
 from bfsubmit.errors import Unavailable
 from bfsubmit.execution.entry import Entry
@@ -18,7 +17,7 @@ from bfsubmit.flow import closing, ledger
 from bfsubmit.flow.site import FAULTS, Site, explain
 from bfsubmit.masking import mask
 
-_WORKUNIT_TRIES = 4
+_WORKUNIT_TRIES = 8
 """A workunit in a closed container can never be saved, and must not hold its run for ever."""
 
 
@@ -54,6 +53,10 @@ class Round:
         self._runs = list(runs)
         whole = {run for run in runs if run in refresh or _changes_workunit(run)}
         self._read(whole)
+        # An attempt that set itself to failed has made the workunit FAILED, which its retry undoes.
+        if undone := {run for run in runs if run not in whole and self._retries_a_failed(run)}:
+            whole |= undone
+            self._read(whole)
         self._report()  # 12, 13
         verdicts = self._decide(whole)  # 14
         self._update_workunits([run for run in self._runs if run in whole], verdicts)
@@ -79,6 +82,11 @@ class Round:
             for job_id in ledger.targets(run)[key]
         }
         self._jobs |= self._site.client.jobs(id=sorted(wanted - self._jobs.keys()))
+
+    def _retries_a_failed(self, run: Run) -> bool:
+        retried = (key for key, e in run.unconfirmed.items() if e.outcome and not e.final)
+        jobs = (self._jobs.get(job_id) for key in retried for job_id in ledger.targets(run)[key])
+        return any(job and job.status == "failed" for job in jobs)
 
     def _report(self) -> None:
         updates: dict[Run, dict[str, list[Update]]] = {}
@@ -167,9 +175,10 @@ class Round:
                     workunit, jobs[workunit.id], busy=busy, remark=remark
                 )
                 changes |= {run: change} if change else {}
-        saved = self._site.client.try_save("workunit", list(changes.values()))
-        for run, result in zip(changes, saved, strict=True):
-            if isinstance(result, Rejected):
+        refused = reporting.save_workunits(self._site.client, list(changes.values()))
+        for run in changes:
+            # Only the last save must arrive: any other is made good by a later one.
+            if (result := refused.get(ledger.workunit_id(run.id))) and verdicts[run]:
                 self._memory.refusals[run.id] += 1
                 with self._isolated(run):
                     if self._memory.refusals[run.id] < _WORKUNIT_TRIES:
@@ -188,9 +197,8 @@ class Round:
 
 
 def _changes_workunit(run: Run) -> bool:
-    retried = any(entry.outcome and not entry.final for entry in run.unconfirmed.values())
     stalled = run.held != run.notes.get("held", "") and not run.live
-    return retried or stalled or bool(closing.due(run))
+    return stalled or bool(closing.due(run))
 
 
 def _waiting_text(run: Run, entry: Entry) -> str:

@@ -12,9 +12,11 @@ import attrs
 
 from bfsubmit.bfabric.entities import Workunit
 from bfsubmit.clock import Backoff
-from bfsubmit.errors import BfsubmitError, ConfigError, Unavailable, one_line
+from bfsubmit.errors import BfsubmitError, Unavailable, one_line
 from bfsubmit.execution.entry import Result
+from bfsubmit.execution.journal import Damaged
 from bfsubmit.execution.run import Run
+from bfsubmit.execution.slots import Slots
 from bfsubmit.execution.state import Owner
 from bfsubmit.execution.supervisor import Supervisor
 from bfsubmit.files import private_folder
@@ -77,10 +79,12 @@ class Desk:
         except Exception as error:
             self.unreadable[item] = f"Run {item} cannot be taken up: {one_line(error)}"
             log.error("%s", mask(self.unreadable[item]))
+            if isinstance(error, Damaged):
+                Slots(self._site.state).forget(item)
 
     def turn(self) -> None:
         for name in [name for name in self.tickets if self._may(name)]:
-            with self._asking_bfabric():
+            with self._asking_bfabric(name):
                 self._accept(name, self.tickets[name])
         opened = self._take_requests()
         for run in self.supervisor.step():
@@ -107,15 +111,21 @@ class Desk:
         return self._reconnect.due and (item not in self._setbacks or self._setbacks[item].due)
 
     @contextlib.contextmanager
-    def _asking_bfabric(self) -> Iterator[None]:
+    def _asking_bfabric(self, item: str | None = None) -> Iterator[None]:
         began = self._site.clock.now()
         try:
             yield
         except Exception as error:
             # A hanging server must leave at least as much time for the jobs as it takes.
-            self._reconnect.postpone(self._site.clock.now() - began)
+            spent = self._site.clock.now() - began
+            self._reconnect.postpone(spent)
+            if item:
+                # The fault may be this item's alone, so it waits longer than the others.
+                self._setbacks.setdefault(item, Backoff(self._site.clock, 2, 120)).postpone(
+                    2 * spent
+                )
             if str(error) != str(self.outage):
-                text = f"B-Fabric cannot be used; results wait in the journal. {_described(error)}"
+                text = f"Work with B-Fabric is put off, and nothing is lost. {_described(error)}"
                 log.warning("%s", mask(text))
                 for run in self.runs.values():
                     run.log(text)
@@ -135,11 +145,11 @@ class Desk:
         if not self._reconnect.due:
             return
         if (run_id := site.state.resolve(name)) is None:
-            self._setbacks.setdefault(name, Backoff(site.clock, 0.05, 2)).postpone()
             job = site.client.jobs(id=job_id).get(job_id)  # 1
             accepted = intake.accept(site, job) if job else self._missing(ticket)
             self._answered()
             if accepted is None:
+                self._setbacks.setdefault(name, Backoff(site.clock, 0.05, 2)).postpone()
                 return
             if isinstance(accepted, Exit):
                 ticket.exit = accepted
@@ -212,15 +222,11 @@ class Desk:
         if has_news(run) or cancelled or not self._may(run.id):
             return False
         opening = Opening(self._site, self.supervisor, run, request)
-        try:
+        with self._asking_bfabric(run.id):
             opened = opening.open(self._fetched.pop(request.submit, None))
-        except (Unavailable, ConfigError):
-            with self._asking_bfabric():
-                raise
-            self._setbacks.setdefault(run.id, Backoff(self._site.clock, 1, 300)).postpone()
-            return False
-        self._answered()
-        return opened
+            self._answered()
+            return opened
+        return False
 
     def _deliver(self) -> None:
         for run in self._courier.deliver(lambda run: self._may(run.id)):

@@ -25,6 +25,9 @@ from bfsubmit.flow.site import FAULTS, Site, explain
 from bfsubmit.flow.targets import Targets
 from bfsubmit.masking import mask
 
+_UNBUILT = Job(key="jobs-not-built", refusal="")
+"""Fails in place of jobs that could not be built: only a failed job brings the Resubmit button."""
+
 
 @attrs.frozen(kw_only=True)
 class Request:
@@ -43,6 +46,7 @@ class Opening:
         self._request = request
         self._submit = Submit(id=request.submit)
         self._remarks: list[str] = []
+        self._unplanned = False
         self._marked = set(run.notes.get("marked", ()))
 
     def open(self, workunit: Workunit | None) -> bool:
@@ -56,7 +60,10 @@ class Opening:
         targets = Targets(self._site.client, workunit, known)
         plan = self._plan(workunit)  # 7-9
         self._remarks += plan.remarks
-        jobs = self._select(plan, targets)
+        jobs, strangers = self._select(plan, targets)
+        if strangers and own and own.status == "running" and "marked" not in self._run.notes:
+            self._stand_back(workunit)
+            return True
         self._create(jobs, targets)  # 10
         if not self._submit.failure:
             self._announce(jobs, targets)  # 3, and the "running" of 11
@@ -92,6 +99,7 @@ class Opening:
                 raise
             except FAULTS as error:
                 self._fail(explain(self._run, error), misconfigured=isinstance(error, ConfigError))
+                self._unplanned = True
             else:
                 self._remarks += publishing.announce(self._run, config.page)
                 if plan.jobs:
@@ -99,8 +107,8 @@ class Opening:
                 self._fail("The workunit has no executables, and the submitter built no job.")
         return planning.refused_plan(workunit, str(self._submit.failure))
 
-    def _select(self, plan: Plan, targets: Targets) -> list[Job]:
-        """The jobs that are neither done nor under way."""
+    def _select(self, plan: Plan, targets: Targets) -> tuple[list[Job], list[Job]]:
+        """The jobs that are neither done nor under way, and those that someone else runs."""
         jobs, strangers = [], []
         for job in [*plan.jobs, *self._leftovers(plan, targets)]:
             if job.key in self._run.entries and not self._run.settled(job.key):
@@ -117,12 +125,18 @@ class Opening:
                 "If it is not, set its external job to failed and press Resubmit."
             )
             self._remarks.append(remark)
-            if not jobs:
-                self._fail(remark)
             first = min(job.stage for job in strangers)
             waits = f"an earlier stage runs under someone else ({names})"
             jobs = [attrs.evolve(job, refusal=waits) if job.stage > first else job for job in jobs]
-        return jobs
+        return jobs, strangers
+
+    def _stand_back(self, workunit: Workunit) -> None:
+        """Another state folder may have this run, and a `failed` from us would cancel its jobs."""
+        remark = self._remarks[-1]
+        reporting.send(self._site.client, [Update(self._submit.id, text=remark)])
+        self._run.commit(
+            [ledger.workunit_saved(workunit), self._submit.saved(status=1, message=remark)]
+        )
 
     def _leftovers(self, plan: Plan, targets: Targets) -> list[Job]:
         """An external job that no job reports to would keep the workunit unfinished for ever."""
@@ -133,13 +147,22 @@ class Opening:
             planning.titled(Job(key=keys.get(executable.id, executable.key), refusal=reason))
             for executable in targets.workunit.executables
             if executable.id not in planned and targets.of(executable.key)
+            if executable.id != targets.executable_id(_UNBUILT.key)
         ]
 
     def _create(self, jobs: Sequence[Job], targets: Targets) -> None:
+        unbuilt = [_UNBUILT] if self._unplanned and not jobs and not self._run.entries else []
         try:
-            targets.create(jobs)
+            targets.create([*jobs, *unbuilt])
         except Rejected as rejection:
             self._fail(str(rejection))
+        status, text = "failed", self._submit.failure
+        if not text:
+            status, text = "done", "The jobs are built now."
+        # Once it has failed, it stays so until the jobs are built.
+        stale = [job for job in targets.of(_UNBUILT.key) if job.status not in (status, "done")]
+        reporting.send(self._site.client, [Update(job.id, status, text) for job in stale])
+        targets.jobs |= {job.id: attrs.evolve(job, status=status) for job in stale}
 
     def _announce(self, jobs: Sequence[Job], targets: Targets) -> None:
         """While any job of the workunit is `failed`, each save turns it FAILED again."""
@@ -152,11 +175,9 @@ class Opening:
         after = targets.jobs | {
             j.id: attrs.evolve(j, status="running") for j in (*stale, *starting)
         }
-        if stale:
-            workunit = attrs.evolve(workunit, status="")  # those saves may have changed it
+        workunit = attrs.evolve(workunit, status="")  # our saves may have changed it
         if change := reporting.workunit_change(workunit, after.values(), busy=True):
-            (saved,) = client.try_save("workunit", [change])
-            self._remarks += [str(saved)] if isinstance(saved, Rejected) else []
+            self._remarks += map(str, reporting.save_workunits(client, [change]).values())
         count = sum(job.refusal is None for job in jobs)
         text = f"{self._site.name} on {socket.gethostname()} takes up {count} job(s)."
         text = "\n".join([text, *self._remarks])

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,8 +13,9 @@ from bfsubmit import units
 from bfsubmit.bfabric.credentials import ENVIRONMENT
 from bfsubmit.bfabric.entities import Workunit
 from bfsubmit.config import Config, Limits
-from bfsubmit.conversion import unknown
+from bfsubmit.conversion import structure, unknown, unstructure
 from bfsubmit.errors import ConfigError, Refusal
+from bfsubmit.execution import registry
 from bfsubmit.execution.executor import Directives, Executor
 from bfsubmit.execution.job import Job, Resources
 from bfsubmit.flow import scripts
@@ -110,6 +112,10 @@ class Planner:
                 jobs[job.key] = job if job.refusal is not None else self._complete(job)
             except Refusal as refusal:
                 jobs[job.key] = attrs.evolve(job, files={}, refusal=str(refusal))
+        # What the journal cannot hold must fail now, before anything is set to running.
+        registry.from_spec(_through_json(registry.spec_of(self._executor)))
+        for job in jobs.values():
+            structure(_through_json(unstructure(attrs.evolve(job, files={}))), Job, job.name)
         return Plan(
             workunit=self._workunit,
             executor=self._executor,
@@ -160,6 +166,7 @@ class Planner:
         layers = (*self._below, ("the script", own.resources), ("the submitter", job.resources))
         layers += self._above
         directives = [*self._site_directives, own]
+        retry = self._tables.retry if job.retry == attrs.fields(Job).retry.default else job.retry
         job = attrs.evolve(
             job,
             argv=(*interpreter, *job.argv),
@@ -167,9 +174,9 @@ class Planner:
             resources=_check_limits(layers, limits),
             environment=self._environment(job, directives),
             retry=attrs.evolve(
-                self._tables.retry if job.retry == attrs.fields(Job).retry.default else job.retry,
-                max_memory=limits.memory or self._tables.retry.max_memory,
-                max_time=limits.time or self._tables.retry.max_time,
+                retry,
+                max_memory=min(filter(None, [limits.memory, retry.max_memory]), default=None),
+                max_time=min(filter(None, [limits.time, retry.max_time]), default=None),
             ),
             label=f"WU{self._workunit.id}",
             setup=settings.setup + job.setup,
@@ -195,6 +202,10 @@ class Planner:
         if name := self._site.client.credentials.environment:
             environment[ENVIRONMENT] = name
         return environment
+
+
+def _through_json(value: Any) -> Any:
+    return json.loads(json.dumps(value))
 
 
 def _last(sources: Sequence[Directives | Job], name: str) -> Any:

@@ -47,7 +47,7 @@ def serve(
             _despite_full_disk(site, partial(_begin, site, owner, desk, r)) for r in requests
         ]
         watched = site.state.alive(watcher_lock(site))
-        check, busy = Backoff(site.clock, 10), bool(desk.tickets or desk.runs)
+        check, busy = Backoff(site.clock, 10, 3600), bool(desk.tickets or desk.runs)
         while desk.tickets or desk.runs:
             desk.turn()
             # A ticket stays on disk, so its job is taken up once the credentials are mended.
@@ -62,8 +62,10 @@ def serve(
                 if watched and (desk.outage or all(map(desk.is_told, desk.runs.values()))):
                     break
             if heal and not desk.tickets and check.due:
+                # A run that no watcher can heal must not have one started all the time.
+                if not _heal(site, owner, heal):
+                    check.restart()
                 check.postpone()
-                _heal(site, owner, heal)
             if desk.tickets or desk.runs:
                 desk.supervisor.nap()
         if heal and not busy:
@@ -90,11 +92,13 @@ def _begin(site: Site, owner: Owner, desk: Desk, request: Request) -> Ticket:
     return desk.tickets[name]
 
 
-def _heal(site: Site, owner: Owner, start: Callable[[], None]) -> None:
+def _heal(site: Site, owner: Owner, start: Callable[[], None]) -> bool:
     with contextlib.suppress(OSError):
         locks = (watcher_lock(site), watcher_lock(site, until_idle=True))
         if not any(map(site.state.alive, locks)) and owner.orphans():
             start()
+            return True
+    return False
 
 
 def _exit(site: Site, desk: Desk, job_id: int) -> Exit:
@@ -156,6 +160,11 @@ def cancel(site: Site, run_id: str, key: str | None, heal: Callable[[], None] | 
     what = f"Workunit {ledger.workunit_id(run_id)}"
     if site.state.holder(run_id) is None:
         return Exit(1, f"{what} has no unfinished run here.")
+    if key:
+        entry = Run(site.state.run_folder(run_id)).entries[key]
+        what = entry.job.name
+        if entry.final:
+            return Exit(1, f"{what} has ended already.")
     reason = f"{getpass.getuser()} asked for it"
     site.state.post(run_id, site.scope, {"cancel": key and [key], "reason": reason})
     with _desk(site) as (owner, desk):

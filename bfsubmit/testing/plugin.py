@@ -27,6 +27,7 @@ def bfsubmit_home(
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv(CONFIG_VARIABLE, str(home / "config.toml"))
     monkeypatch.setenv(STATE_VARIABLE, str(home / "state"))
+    # bfabricPy, which a job may use, would ask a proxy for the mock.
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     return home
 

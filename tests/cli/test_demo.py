@@ -14,8 +14,10 @@ def check(done):
     assert "sample-3.fastq: no such file" in done.stdout
 
 
-def test_demo_needs_no_configuration_and_leaves_no_run(cli, configure, bfsubmit_home):
+def test_demo_needs_no_configuration_and_leaves_no_run(cli, configure, bfsubmit_home, monkeypatch):
     configure("[broken")
+    monkeypatch.delenv("no_proxy")
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
     check(cli("demo"))
     assert not (bfsubmit_home / "state").exists()
 

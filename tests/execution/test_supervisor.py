@@ -258,6 +258,7 @@ def test_wait_limit_spares_a_running_job(rig):
 
 def test_wait_for_an_earlier_stage_or_a_slot_does_not_count(make_rig):
     rig, retry = make_rig(max_running=1), Retry(max_wait="1min")
+    rig.executor.back_end.replies.append((Deferred("busy for a moment"), False))
     tasks = held(rig, job("a"), job("b", retry=retry), job("c", retry=retry, stage=1))
     for number in range(3):
         rig.idle(30)

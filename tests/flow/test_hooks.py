@@ -121,3 +121,42 @@ def test_hook_that_meets_an_outage_is_called_again(bfabric, submit, fake_clock):
 
     assert submit(bfabric.add_workunit([OK]), Registering).status == 0
     assert len(calls) == 2
+
+
+def test_job_that_the_journal_cannot_hold_fails_the_run_before_anything_starts(bfabric, submit):
+    class Careless(Submitter):
+        def jobs(self, workunit):
+            yield Job(key="a", argv=["true"], context={"samples": [1, 2]})
+
+    run = bfabric.add_workunit()
+    assert "give a single value" in submit(run, Careless).message
+    assert run.submit_job.status == "failed"
+
+
+def test_jobs_that_could_not_be_built_still_bring_the_resubmit_button(bfabric, submit, configure):
+    run = bfabric.add_workunit(program="/apps/align")
+    configure("nonsense = 1")
+    submit(run, Builder)
+    submit(run.resubmit(), Builder)
+    assert statuses(run) == (["failed"], "failed", "FAILED")
+    configure("")
+    assert submit(run.resubmit(), Builder).status == 0
+    assert statuses(run) == (["done"] * 3, "resubmitted", "AVAILABLE")
+
+
+def test_retry_hook_that_meets_an_outage_is_not_called_in_a_loop(
+    bfabric, submit, fake_executor, fake_clock
+):
+    calls = []
+
+    class Asking(Submitter):
+        def should_retry(self, workunit, result, default):
+            if not calls:
+                bfabric.go_down()
+                fake_clock.after(120, bfabric.come_back)
+            calls.append(result)
+            return not self.client.read("workunit", id=workunit.id)
+
+    fake_executor.play(3)
+    assert submit(bfabric.add_workunit([OK]), Asking).status == 1
+    assert len(calls) < 12

@@ -8,26 +8,13 @@ from bfsubmit import Client, Submitter, files
 from bfsubmit.execution import state
 from bfsubmit.execution.executor import Phase, Status
 from bfsubmit.testing import HANG
-from tests.flow import OK, statuses
+from tests.flow import OK, finish_all, killed_after, statuses
 
 
 @pytest.fixture
 def hanging(bfabric, fake_executor):
     fake_executor.play(HANG, HANG)
     return bfabric.add_workunit([OK, OK])
-
-
-def finish_all(executor):
-    for task in executor.tasks:
-        task.finish()
-
-
-class Killed(BaseException):
-    pass
-
-
-def kill():
-    raise Killed
 
 
 @pytest.mark.parametrize("how", ["error", "reset"])
@@ -45,8 +32,7 @@ def test_job_that_starts_during_an_outage_is_not_lost_even_if_we_die(
     bfabric, submit, make_submitter, fake_clock
 ):
     run = bfabric.add_workunit([OK])
-    fake_clock.after(60, kill)
-    with bfabric.outage(), pytest.raises(Killed):
+    with bfabric.outage(), killed_after(fake_clock, 60):
         submit(run)
     make_submitter().watch(until_idle=True)
     assert run.workunit.status == "AVAILABLE"
@@ -86,8 +72,7 @@ def test_full_disk_at_the_start_is_waited_out(bfabric, submit, fake_clock, monke
 def test_run_resumes_with_its_stored_executor_whatever_is_configured(
     submit, hanging, fake_executor, fake_clock, configure
 ):
-    fake_clock.after(5, kill)
-    with pytest.raises(Killed):
+    with killed_after(fake_clock, 5):
         submit(hanging)
     finish_all(fake_executor)
     configure('executor.name = "local"')
@@ -96,8 +81,7 @@ def test_run_resumes_with_its_stored_executor_whatever_is_configured(
 
 
 def test_only_its_own_submitter_adopts_a_run(submit, make_submitter, hanging, fake_clock):
-    fake_clock.after(5, kill)
-    with pytest.raises(Killed):
+    with killed_after(fake_clock, 5):
         submit(hanging)
     other = type("Other", (Submitter,), {})
     assert make_submitter(other).watch(until_idle=True).status == 0
@@ -111,8 +95,7 @@ def test_watcher_batches_its_runs_and_a_damaged_one_stops_no_other(
     runs = [bfabric.add_workunit([OK]) for _ in range(12)]
     fake_executor.play(*[HANG] * 12)
     for run in runs:
-        fake_clock.after(2, kill)
-        with pytest.raises(Killed):
+        with killed_after(fake_clock, 2):
             submit(run)
     site = make_submitter().site()
     journal = site.state.run_folder(site.run_id(runs[0].workunit.id)) / "journal.jsonl"
@@ -137,8 +120,7 @@ def test_cancel_of_one_job_leaves_the_others(
 def test_cancel_of_a_run_with_no_owner_sees_to_it_itself(
     submit, make_submitter, hanging, fake_executor, fake_clock
 ):
-    fake_clock.after(5, kill)
-    with pytest.raises(Killed):
+    with killed_after(fake_clock, 5):
         submit(hanging)
     assert make_submitter().cancel(hanging.submit_job.id).status == 0
     assert statuses(hanging) == (["failed", "failed"], "failed", "FAILED")
@@ -189,3 +171,52 @@ def test_queues_reason_is_told_once(bfabric, submit, fake_executor, fake_clock):
     fake_clock.after(2000, lambda: finish_all(fake_executor))
     submit(run)
     assert run.jobs[0].log.count("waits as fake job 1: Priority") == 1
+
+
+def test_changed_password_is_picked_up(bfabric, hanging, fake_executor, fake_clock, bfsubmit_home):
+    def change():
+        bfabric.password = bfabric.server.password = "a-new-web-service-password"
+        bfabric.write_credentials(bfsubmit_home / ".bfabricpy.yml")
+        finish_all(fake_executor)
+
+    fake_clock.after(5, change)
+    assert (
+        Submitter(executor=fake_executor, clock=fake_clock).run(hanging.submit_job.id).status == 0
+    )
+
+
+@pytest.mark.parametrize("resubmit", [False, True])
+def test_start_with_another_state_folder_leaves_the_run_alone(
+    submit, make_submitter, hanging, fake_executor, fake_clock, monkeypatch, tmp_path, resubmit
+):
+    def by_hand():
+        monkeypatch.setenv("BFSUBMIT_STATE_DIR", str(tmp_path))
+        other = make_submitter()
+        other.run(other.resubmit(hanging.workunit.id) if resubmit else hanging.submit_job.id)
+
+    fake_clock.after(10, by_hand)
+    fake_clock.after(600, lambda: finish_all(fake_executor))
+    submit(hanging)
+    assert statuses(hanging) == (["done", "done"], "done", "AVAILABLE")
+    assert len(fake_executor.jobs) == 2
+
+
+def test_passing_refusals_of_the_workunit_do_not_leave_it_processing(
+    bfabric, submit, hanging, fake_executor, fake_clock
+):
+    conflict = "<workunit><errorreport>Row was updated by another</errorreport></workunit>"
+    fake_clock.after(5, lambda: bfabric.answer(conflict, count=12, matching="<workunit><id>"))
+    fake_clock.after(10, lambda: fake_executor.tasks[0].finish())
+    fake_clock.after(100, lambda: finish_all(fake_executor))
+    submit(hanging)
+    assert hanging.workunit.status == "AVAILABLE"
+
+
+def test_cancel_of_a_job_that_has_ended_says_so(
+    bfabric, submit, make_submitter, fake_executor, fake_clock
+):
+    run = bfabric.add_workunit([OK, OK])
+    fake_executor.play(0, HANG)
+    with killed_after(fake_clock, 5):
+        submit(run)
+    assert make_submitter().cancel(run.jobs[0].id).message.endswith("has ended already.")

@@ -165,3 +165,18 @@ def test_job_that_met_wrong_credentials_is_taken_up_once_they_are_mended(bfabric
     assert exit_.message.startswith('B-Fabric refuses the login "labuser"')
     make_submitter().watch(until_idle=True)
     assert run.workunit.status == "AVAILABLE"
+
+
+def test_broken_configuration_waits_for_a_late_row(bfabric, submit, configure, fake_clock):
+    configure("nonsense = 1")
+    job, table = bfabric.add_workunit([OK]).submit_job, bfabric.database.tables["externaljob"]
+    del table[job.id]
+    fake_clock.after(1, lambda: table.update({job.id: job}))
+    assert (submit(job).status, job.status) == (2, "failed")
+
+
+def test_retry_grows_only_to_the_lower_of_its_two_ceilings(plan):
+    (job,) = plan(
+        'limits = {memory = "256G", time = "1h"}\nretry = {max_memory = "8G", max_time = "2h"}'
+    ).jobs
+    assert (job.retry.max_memory, job.retry.max_time.total_seconds()) == (8 * 2**30, 3600)
