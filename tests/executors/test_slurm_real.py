@@ -16,7 +16,7 @@ pytestmark = pytest.mark.backend("Slurm")
 LATER = Resources(flags=["--begin=now+1hour"])
 SPARTAN = {
     "SLURM_TEST_ACCOUNTING": 0,
-    "SLURM_TEST_EXTRA": "MaxArraySize=4\nJobAcctGatherType=jobacct_gather/linux\n"
+    "SLURM_TEST_EXTRA": "MaxArraySize=4\nMessageTimeout=4\nJobAcctGatherType=jobacct_gather/linux\n"
     "JobAcctGatherParams=OverMemoryKill\nJobAcctGatherFrequency=task=1",
 }
 
@@ -88,6 +88,19 @@ class TestWithoutAccounting(TestSlurm):
         cluster.run("scancel", rig["a"].live.native_id, rig["c"].live.native_id)
         assert {outcome.cause for outcome in rig.finish().values()} == {Cause.CANCELLED}
         assert [len(rig[key].attempts) for key in "abc"] == [1, 1, 1]
+
+    def test_stopped_controller_defers_new_jobs_and_loses_no_result(self, rig, cluster, tmp_path):
+        running(rig, script("old", f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; exit 3"))
+        cluster.signal("slurmctld.pid")
+        try:
+            rig.until(lambda: "Unable to contact" in rig.run.trouble)
+            (tmp_path / "go").touch()
+            rig.add(script("new", "true"))
+            rig.until(lambda: "Unable to contact" in rig.run.held)
+        finally:
+            cluster.start()
+        outcomes = rig.finish()
+        assert (outcomes["old"].exit_code, outcomes["new"].exit_code) == (3, 0)
 
 
 class TestSubmitting:
@@ -258,7 +271,7 @@ class TestEnds:
 class TestSmallCluster:
     @pytest.fixture
     def cluster(self, backend, eventually):
-        extra = "MaxJobCount=6\nAccountingStorageEnforce=limits\nMessageTimeout=4"
+        extra = "MaxJobCount=6\nAccountingStorageEnforce=limits"
         cluster = backend("slurm", SLURM_TEST_MIN_JOB_AGE=2, SLURM_TEST_EXTRA=extra)
         if "capped" not in cluster.run("sacctmgr", "-n", "list", "account"):
             # On a new cluster, root's own account may submit nothing.
@@ -299,16 +312,3 @@ class TestSmallCluster:
         outcomes = rig.finish()
         assert outcomes.pop("done").ok
         assert {outcome.detail for outcome in outcomes.values()} == {"CANCELLED by 0"}
-
-    def test_stopped_controller_defers_new_jobs_and_loses_no_result(self, rig, cluster, tmp_path):
-        running(rig, script("old", f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; exit 3"))
-        cluster.signal("slurmctld.pid")
-        try:
-            rig.until(lambda: "Unable to contact" in rig.run.trouble)
-            (tmp_path / "go").touch()
-            rig.add(script("new", "true"))
-            rig.until(lambda: "Unable to contact" in rig.run.held)
-        finally:
-            cluster.start()
-        outcomes = rig.finish()
-        assert (outcomes["old"].exit_code, outcomes["new"].exit_code) == (3, 0)
