@@ -98,12 +98,13 @@ def _table_of(cls: type, converter: "cattrs.Converter") -> Callable[[object, typ
     # The converter's own method for mappings would register its result in this hook's place.
     mapping = functools.partial(make_mapping_structure_fn, converter=converter)
     generate: Any = converter.gen_structure_attrs_fromdict if attrs.has(cls) else mapping
-    build = generate(cls)
+    # Generated when first needed: most tables are absent from most files.
+    build = functools.cache(functools.partial(generate, cls))
 
     def hook(value: object, _: type) -> object:
         if not isinstance(value, dict):
             raise ValueError("give a table of keys and values")
-        return build(value, cls)
+        return build()(value, cls)
 
     return hook
 

@@ -19,6 +19,7 @@ from zeep import xsd
 
 from bfsubmit.bfabric.credentials import Credentials
 from bfsubmit.bfabric.errors import Fault, Rejected
+from bfsubmit.bfabric.schema import without_replies
 from bfsubmit.clock import Clock
 from bfsubmit.conversion import unknown
 from bfsubmit.errors import BfsubmitError, ConfigError, Refusal, Unavailable
@@ -175,7 +176,7 @@ class _Documents(zeep.Transport):
         self._close_session = False
 
     def load(self, url: str) -> bytes:
-        return self._soap.document(f"{self._name}?{urlsplit(url).query}")
+        return without_replies(self._soap.document(f"{self._name}?{urlsplit(url).query}"))
 
 
 def _complete(values: Mapping[str, Any], schema: Any, where: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The command line. A command is a module with `configure(parser)` and `run(program, args)`."""
 
 import argparse
+import gc
 import importlib
 import signal
 import sys
@@ -32,6 +33,8 @@ COMMANDS = {
 
 
 def main(submitter: "type[Submitter]", argv: Sequence[str] | None = None) -> int:
+    # Starting up makes many objects and almost no garbage.
+    gc.set_threshold(50_000)
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _parser(words)
     args = parser.parse_args(words)
