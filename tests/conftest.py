@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -26,6 +27,10 @@ os.environ |= {
     # Without it, Slurm's commands look for a controller in the DNS.
     "SLURM_CONF": os.devnull,
 }
+
+
+# An interrupt stops the back ends on its way out; a plain SIGTERM would leave them running.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -1,4 +1,4 @@
-"""Real back ends on loopback. Each has a script here with `install`, `start DIR` and `stop DIR`."""
+"""Real back ends on loopback. Each has a script here with `start DIR` and `stop DIR`."""
 
 import contextlib
 import os

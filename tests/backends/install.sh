@@ -1,7 +1,6 @@
 #!/bin/bash
 # Installs every back end and tool that `tox -e backends` needs (Debian 12, as root).
 set -euo pipefail
-cd "$(dirname "$0")"
 
 [ "$(id -u)" = 0 ] || { echo "The real back ends need root. Plain tox does not." >&2; exit 1; }
 export DEBIAN_FRONTEND=noninteractive
@@ -13,9 +12,19 @@ if [ ! -e /usr/sbin/policy-rc.d ]; then
     trap 'rm -f /usr/sbin/policy-rc.d' EXIT
 fi
 
+# The system-wide cell that Grid Engine's package would create is not needed.
+echo 'gridengine-common shared/gridengineconfig boolean false' | debconf-set-selections
+
+packages=(
+    gridengine-master gridengine-exec gridengine-client gridengine-drmaa1.0
+    slurmctld slurmd slurm-client slurmdbd munge mariadb-server-core mariadb-client-core
+    environment-modules
+    openssh-server openssh-client tcsh
+    nordugrid-arc-arex nordugrid-arc-client nordugrid-arc-plugins-needed
+    nordugrid-arc-plugins-arcrest voms-clients globus-proxy-utils
+    gfal2-util-scripts gfal2-plugin-file
+    bubblewrap chromium chromium-driver nginx-light
+    curl gcc git libc6-dev openssl procps time
+)
 apt-get -o DPkg::Lock::Timeout=300 -qq update
-apt-get -o DPkg::Lock::Timeout=300 -qq install -y --no-install-recommends \
-    bubblewrap chromium chromium-driver curl git nginx-light procps
-for backend in gridengine slurm sshd arc; do
-    bash "$backend.sh" install
-done
+apt-get -o DPkg::Lock::Timeout=300 -qq install -y --no-install-recommends "${packages[@]}"
