@@ -6,7 +6,7 @@ import itertools
 import re
 import secrets
 import traceback
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
@@ -26,7 +26,7 @@ from bfsubmit.execution.executor import (
 from bfsubmit.execution.job import Resources
 from bfsubmit.execution.journal import Event
 from bfsubmit.execution.outcome import Cause, Outcome
-from bfsubmit.execution.run import Run, ended
+from bfsubmit.execution.run import Kind, Run, ended
 from bfsubmit.execution.slots import Slots, slot_key
 from bfsubmit.execution.state import State
 from bfsubmit.execution.wrapper import submission_files
@@ -73,13 +73,15 @@ class Dispatcher:
     def dispatch(self, run: Run) -> None:
         """Submit what there is room for, and journal why the rest waits."""
         held = ""
-        for (executor_key, resources, label), like in list(run.ready().items()):
+        for kind in list(run.ready()):
             if self._paused is not None:
                 held = f"Submissions are paused: {self._paused}"
                 break
-            pool = run.executor(executor_key)
-            reasons = [self._fill(run, pool, d, resources, label, like) for d in self._order(pool)]
-            if like and (reason := mask(next(filter(None, reasons), ""))):
+            pool, resources = run.executor(kind[0]), kind[1]
+            reasons = [self._fill(run, kind, destination) for destination in self._order(pool)]
+            if (like := run.ready().get(kind)) and (
+                reason := mask(next(filter(None, reasons), ""))
+            ):
                 held = held or reason
                 refusing = (self._congestion.get((d, resources)) for d in self._order(pool))
                 since = [c.since for c in refusing if c and c.since and c.reason in reasons]
@@ -103,17 +105,10 @@ class Dispatcher:
             return members
         return sorted(members, key=lambda m: self._slots.used(slot_key(m)) / (m.max_running or 1))
 
-    def _fill(
-        self,
-        run: Run,
-        pool: Executor,
-        destination: Executor,
-        resources: Resources,
-        label: str,
-        like: Mapping[str, Entry],
-    ) -> str:
+    def _fill(self, run: Run, kind: Kind, destination: Executor) -> str:
         """Submit like jobs to one destination until it takes no more. Returns why not."""
-        while like:
+        pool, resources, label = run.executor(kind[0]), kind[1], kind[2]
+        while like := run.ready().get(kind):
             congestion = self._congestion.get((destination, resources))
             if congestion and not congestion.backoff.due:
                 return congestion.reason
@@ -141,7 +136,7 @@ class Dispatcher:
                 congestion.since = None
                 congestion.backoff.reset()
                 congestion.batch *= 2
-                if not like:
+                if kind not in run.ready():
                     del self._congestion[destination, resources]
         return ""
 
