@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+from bfsubmit import Submitter
 from tests.backends import Backend
 from tests.benchmarks._bench import bfsubmit, configure, mock, saved_at, wait
 
@@ -42,7 +43,8 @@ def together(bfabric, count):
     threading.Thread(target=release, daemon=True).start()
     bfabric.requests.clear()
     bfsubmit("-j", run.submit_job.id)
-    (journal,) = Path.home().glob(f".local/state/bfsubmit/runs/*-WU{run.workunit.id}/journal.jsonl")
+    site = Submitter().site()
+    journal = site.state.run_folder(site.run_id(run.workunit.id)) / "journal.jsonl"
     return len(bfabric.requests), journal.read_text().count('"submitting"')
 
 

@@ -1,9 +1,9 @@
 import logging
 import ssl
-import subprocess
 
 import attrs
 import pytest
+import trustme
 
 from bfsubmit import BfsubmitError, Client, Refusal
 from bfsubmit.bfabric import soap
@@ -127,14 +127,10 @@ def test_wsdl_comes_from_the_cache_and_its_addresses_are_not_followed(bfabric, r
 
 
 def test_https_is_verified(tmp_path, monkeypatch, fake_clock):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
-    command += " -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
-    )
+    authority, certificate = trustme.CA(), tmp_path / "authority.pem"
+    authority.cert_pem.write_to_path(certificate)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
     mock = MockBfabric()
     mock.server.socket = context.wrap_socket(mock.server.socket, server_side=True)
     with mock:

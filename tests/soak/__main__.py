@@ -190,7 +190,7 @@ class Soak:
             faults[self.cut_connection] = 20
         while self.dealt.total() < count:
             self.restart_the_unnoted()
-            if len(self.unfinished()) < IN_FLIGHT or not self.processes:
+            if len(self.unfinished()) < (IN_FLIGHT if self.processes else 3 * IN_FLIGHT):
                 self.add_workunit()
             (fault,) = self.random.choices(list(faults), faults.values())
             self.dealt[fault.__name__] += fault()
