@@ -24,9 +24,10 @@ _NAMES_A_FILTER = 200
 _COLUMNS = "JobArrayID:|,State:|,exit_code:|,RestartCnt:|,BatchHost:|,Partition:|,Reason:|,Name:"
 _LISTED = re.compile(r"^(\d+(?:_(\d+))?)\|(.*)\|([\w-]+) *$", re.MULTILINE)
 _ACCOUNTED = re.compile(
-    r"^\d+(?:_\[?([\d,:-]+)\]?)?\|(.+)\|(\d+):(\d+)\|(.*)\|([\w-]+)$", re.MULTILINE
+    rf"^\d+(?:_\[?([\d,:-]+)\]?)?\|(.+)\|({slurm_states.EXIT_CODE})\|(.*)\|([\w-]+)$", re.MULTILINE
 )
 _LOG = "slurm.log"
+_OVER_MEMORY = re.compile(r"exceeded (virtual )?memory limit \(.*?\)")
 _NO_ACCOUNTING = "accounting storage is disabled"
 
 
@@ -44,9 +45,13 @@ class Slurm(Scheduler):
     tasks_share_id = False
     deferred_pattern = (
         r"(Max|Grp)SubmitJob|retrying|temporarily unavailable|Invalid job array spec"
-        r"|connect failure|standby mode|inactive or drain|submissions disabled"
+        r"|connect(ion)? failure|standby mode|inactive or drain|submissions disabled"
+        r"|Rate limit exceeded|MaxJobCount|I/O error writing script"
     )
-    unclear_pattern = r"timed out|Zero Bytes|(send|receive|shutdown) failure|Connection reset"
+    unclear_pattern = (
+        r"timed out|Zero Bytes|(send|receive|shutdown) failure|Connection reset"
+        r"|missing socket|Unexpected message|Connection forced closed|shutting down"
+    )
     directive_pattern = r"^#SBATCH[ \t]+(.*)"
     dropped_settings = slurm_options.DROPPED
     refused_settings = slurm_options.REFUSED
@@ -120,7 +125,7 @@ class Slurm(Scheduler):
         # Where no cgroup enforces memory, only Slurm's log tells a memory kill from any other.
         logs = {f"{key}/{_LOG}": key for key, s in statuses.items() if s.cause is Cause.KILLED}
         for path, end in (self.workspace.read(logs, 2000) if logs else {}).items():
-            if found := re.search(r"exceeded memory limit \(.*?\)", end.data.decode("latin-1")):
+            if found := _OVER_MEMORY.search(end.data.decode("latin-1")):
                 key = logs[path]
                 statuses[key] = attrs.evolve(statuses[key], cause=Cause.MEMORY, reason=found[0])
         return statuses
@@ -167,8 +172,8 @@ class Slurm(Scheduler):
             # There is no verdict to wait for.
             yield from (Row(a.name, a.index, Status(Phase.ENDED)) for a in attempts if a.accepted)
         arrays = {attempt.name for attempt in attempts if "_" in attempt.native_id}
-        for tasks, state, code, signal, node, name in _ACCOUNTED.findall(done.stdout):
-            status = slurm_states.accounted(state, int(code) << 8 | int(signal), node)
+        for tasks, state, exit_code, node, name in _ACCOUNTED.findall(done.stdout):
+            status = slurm_states.accounted(state, exit_code, node)
             if status and (tasks or name not in arrays):
                 yield from (Row(name, index, status) for index in indexes(tasks))
 

@@ -19,7 +19,7 @@ _ENDS = {
     "BOOT_FAIL": Cause.NOT_STARTED,
     "DEADLINE": Cause.NOT_STARTED,
 }
-_QUEUED = "PENDING|CONFIGURING|REQUEUED|REQUEUE_HOLD|REQUEUE_FED|RESV_DEL_HOLD|SPECIAL_EXIT"
+_QUEUED = "PENDING|CONFIGURING|REQUEUE(D|_HOLD|_FED)|EXPEDITING|RESV_DEL_HOLD|SPECIAL_EXIT"
 _RUNNING = "RUNNING|COMPLETING|SUSPENDED|STOPPED|SIGNALING|STAGE_OUT|RESIZING"
 _HOPELESS = {
     "PartitionConfig": "the partition has no nodes that fit the request",
@@ -29,6 +29,9 @@ _HOPELESS = {
 _LAUNCH_FAILURE = 53
 _REQUEUED = "Slurm put it back in the queue"
 
+EXIT_CODE = r"(?:\d+:\d+|-?\d+)?"
+"""CODE:SIGNAL, or nothing if there is none. Before Slurm 23.02, squeue prints a wait status."""
+
 Meaning = tuple[Phase, Cause | None, str, str]
 
 
@@ -37,14 +40,14 @@ def listed(task: str, columns: str) -> Status:
     return _status(task, *_meaning(columns))
 
 
-def accounted(state: str, wait_status: int, node: str) -> Status | None:
+def accounted(state: str, exit_code: str, node: str) -> Status | None:
     """From sacct, which goes on showing a job as live while it is out of touch."""
     word = state.split()[0]
     # sacct marks a word that it has cut short with a plus.
     whole = [end for end in _ENDS if end == word or (word[-1] == "+" and end.startswith(word[:-1]))]
     if len(whole) != 1:
         return None
-    cause, reason = _end(whole[0], wait_status)
+    cause, reason = _end(whole[0], exit_code)
     return _status("", Phase.ENDED, cause, state if " " in state else reason, node)
 
 
@@ -54,13 +57,13 @@ def _status(task: str, phase: Phase, cause: Cause | None, reason: str, node: str
 
 @functools.lru_cache(maxsize=1024)
 def _meaning(columns: str) -> Meaning:
-    if not (found := re.fullmatch(r"(\w+)\|(\d+)\|(\d+)\|(.*?)\|(.*?)\|(.*)", columns)):
+    if not (found := re.fullmatch(rf"(\w+)\|({EXIT_CODE})\|(\d+)\|(.*?)\|(.*?)\|(.*)", columns)):
         raise Unavailable(f"squeue printed a row that cannot be read: {columns}")
-    state, wait_status, restarts, node, partition, reason = found.groups()
+    state, exit_code, restarts, node, partition, reason = found.groups()
     if reason == "OutOfMemory":  # known while the job is still COMPLETING
         state = "OUT_OF_MEMORY"
     if state in _ENDS:
-        cause, reason = _end(state, int(wait_status))
+        cause, reason = _end(state, exit_code)
         if state == "FAILED" and int(restarts):
             cause, reason = Cause.PREEMPTED, _REQUEUED
         return Phase.ENDED, cause, reason, node
@@ -76,9 +79,10 @@ def _meaning(columns: str) -> Meaning:
     return Phase.QUEUED, None, "" if reason == "None" else reason, ""
 
 
-def _end(state: str, wait_status: int) -> tuple[Cause | None, str]:
+def _end(state: str, exit_code: str) -> tuple[Cause | None, str]:
     """The wrapper exits with 0 or 1, so any other status is not the command's."""
-    code, signal = divmod(wait_status, 256)
+    first, colon, second = exit_code.partition(":")
+    code, signal = (int(first), int(second)) if colon else divmod(max(int(first or 0), 0), 256)
     if state != "FAILED" or (code <= 1 and not signal):
         return _ENDS[state], state if _ENDS[state] else ""
     if signal and signal & 127 != _LAUNCH_FAILURE:

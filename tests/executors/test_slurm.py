@@ -9,7 +9,7 @@ import pytest
 from bfsubmit import Cause, Resources
 from bfsubmit.errors import Unavailable
 from bfsubmit.execution.entry import JobState
-from bfsubmit.executors import Slurm
+from bfsubmit.executors import Phase, Slurm
 from bfsubmit.testing import script
 from tests.executors.canned import Canned
 
@@ -31,7 +31,7 @@ def slurm(stand_in, tmp_path):
     return slurm
 
 
-def row(attempt, state, *, task=41, status=0, restarts=0, partition="main", reason="None"):
+def row(attempt, state, *, task=41, status="0:0", restarts=0, partition="main", reason="None"):
     return f"{task}|{state}|{status}|{restarts}|node1|{partition}|{reason}|{attempt.name}"
 
 
@@ -87,7 +87,13 @@ def test_commands_get_the_configurations_place_and_no_other_variable(slurm, monk
 
 
 @pytest.mark.parametrize(
-    "answer", [{"err": TIMED_OUT, "status": 1}, {"then": "kill -s KILL $$"}, {"out": "no id"}]
+    "answer",
+    [
+        {"err": TIMED_OUT, "status": 1},
+        {"err": FAILED + "Unexpected missing socket error", "status": 1},
+        {"then": "kill -s KILL $$"},
+        {"out": "no id"},
+    ],
 )
 def test_job_that_was_queued_despite_an_unclear_answer_is_adopted(slurm, answer):
     slurm.says("sbatch", **answer)
@@ -117,6 +123,7 @@ def test_job_that_was_not_queued_is_submitted_again_and_runs_once(slurm, tmp_pat
         {"err": f"sbatch: error: QOSMaxSubmitJobPerUserLimit\n{POLICY}"},
         {"err": f"sbatch: error: AssocGrpSubmitJobsLimit\n{POLICY}"},
         {"err": FAILED + "Unable to contact slurm controller (connect failure)"},
+        {"err": FAILED + "Rate limit exceeded, please retry later"},
         {
             "err": "sbatch: error: Slurm job queue full, sleeping and retrying",
             "then": "exec sleep 99",
@@ -164,7 +171,16 @@ def test_row_that_cannot_be_read_is_not_taken_for_an_absence(slurm):
 
 
 @pytest.mark.parametrize(
-    "state", ["CONFIGURING", "SUSPENDED", "COMPLETING", "STAGE_OUT", "RESV_DEL_HOLD", "BRAND_NEW"]
+    "state",
+    [
+        "CONFIGURING",
+        "SUSPENDED",
+        "COMPLETING",
+        "STAGE_OUT",
+        "EXPEDITING",
+        "RESV_DEL_HOLD",
+        "BRAND_NEW",
+    ],
 )
 def test_live_states_are_not_final_and_an_unknown_one_is_logged_once(slurm, state, caplog):
     attempt = slurm.submit()
@@ -203,6 +219,34 @@ def test_memory_kill_overturns_an_exit_status_of_0(slurm, state, reason):
 
 
 @pytest.mark.parametrize(
+    ("state", "before_23_02", "since", "cause"),
+    [
+        ("COMPLETED", "0", "0:0", None),
+        ("FAILED", "256", "1:0", None),
+        ("FAILED", "9", "0:9", Cause.KILLED),
+        ("FAILED", "4021", "0:53", Cause.NOT_STARTED),
+        ("OUT_OF_MEMORY", "253", "0:125", Cause.MEMORY),
+        ("CANCELLED", "-2", "", Cause.CANCELLED),
+    ],
+)
+def test_exit_code_is_read_as_each_release_prints_it(slurm, state, before_23_02, since, cause):
+    attempt = slurm.submit()
+    for status in (before_23_02, since):
+        slurm.says("squeue", row(attempt, state, status=status))
+        found = slurm.rig.executor.poll([attempt])[attempt.id]
+        assert (found.phase, found.cause) == (Phase.ENDED, cause)
+
+
+@pytest.mark.parametrize("kind", ["memory", "virtual memory"])
+def test_memory_kill_with_no_cgroup_is_read_from_slurms_log(slurm, kind):
+    attempt = slurm.submit()
+    said = f"error: StepId=41.batch exceeded {kind} limit (9 > 8), being killed"
+    slurm.rig.executor.workspace.write({f"{attempt.id}/slurm.log": said.encode()})
+    slurm.says("squeue", row(attempt, "FAILED", status="0:9"))
+    assert slurm.rig.executor.poll([attempt])[attempt.id].cause is Cause.MEMORY
+
+
+@pytest.mark.parametrize(
     ("columns", "cause"),
     [
         ("COMPLETED|0:0", Cause.SUCCESS),
@@ -212,6 +256,7 @@ def test_memory_kill_overturns_an_exit_status_of_0(slurm, state, reason):
         ("CANCELLED+|0:0", Cause.CANCELLED),
         ("TIMEOUT|0:0", Cause.TIME),
         ("NODE_FAIL|0:0", Cause.NODE),
+        ("NODE_FAIL|", Cause.NODE),
         ("PREEMPTED|0:0", Cause.PREEMPTED),
         ("FAILED|0:9", Cause.KILLED),
     ],
