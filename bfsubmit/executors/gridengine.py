@@ -30,6 +30,8 @@ _CAUSES = {
     }.items()
     for code in codes
 }
+# Univa's releases have a code for each limit, and name the limit in its words.
+_LIMITS = {Cause.TIME: "enforced h_rt limit", Cause.MEMORY: "enforced (h_vmem|h_rss|memory) limit"}
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -82,7 +84,8 @@ class GridEngine(Scheduler):
             self.memory_resource: memory and f"{units.mebibytes(memory / slots)}M",
             "h_rt": resources.time and units.whole_seconds(resources.time),
             self.gpu_resource: resources.gpus,
-            "hostname": resources.nodelist and resources.nodelist.replace(",", "|"),
+            # A space or a comma would begin another request.
+            "hostname": "|".join(re.findall(r"[^,\s]+", resources.nodelist or "")),
         }
         ours += [["-l", f"{name}={value}"] for name, value in limits.items() if value]
         ours += [[f, v] for f, v in (("-q", resources.queue), ("-A", resources.account)) if v]
@@ -168,6 +171,7 @@ def _phase(state: str) -> Phase:
 def _end(fields: dict[str, str], resources: Resources) -> Status:
     code, _, words = fields["failed"].partition(" ")
     cause = _limit_reached(fields, resources) if code == "37" else _CAUSES.get(code, Cause.KILLED)
+    cause = next((named for named, limit in _LIMITS.items() if re.search(limit, words)), cause)
     reason = f"{words.strip(' :')} (failed {code})".strip() if cause else ""
     return Status(Phase.ENDED, cause=cause, reason=reason, node=fields.get("hostname", ""))
 
