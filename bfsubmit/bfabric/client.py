@@ -1,12 +1,13 @@
 """Reads and saves on any endpoint, within the server's limits."""
 
 import functools
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from bfsubmit.bfabric.credentials import Credentials, load_credentials
 from bfsubmit.bfabric.entities import Entity, ExternalJob, Workunit
-from bfsubmit.bfabric.errors import Rejected
+from bfsubmit.bfabric.errors import Rejected, Silence
 from bfsubmit.clock import Clock
 from bfsubmit.errors import BfsubmitError, ConfigError, Unavailable
 from bfsubmit.masking import mask
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 QUERY_LIMIT = 100
 """The server's limit on the values in a query."""
 BATCH = 250
-"""The server sets no limit on the items of a save. This many leave it half a second for each."""
+"""The most items of a save. The server sets no limit, but takes them one by one."""
 
 Item = Mapping[str, Any]
 
@@ -44,6 +45,7 @@ class Client:
         self.credentials = credentials
         self._timeout = timeout
         self._clock = clock or Clock()
+        self._batch = BATCH
         self._reload: Callable[[], Credentials] | None = None
 
     @classmethod
@@ -77,16 +79,12 @@ class Client:
     def try_save(self, endpoint: str, items: Sequence[Item]) -> list[Entity | Rejected]:
         """Save in batches, and give each item's own result."""
         results: list[Entity | Rejected] = []
-        for start in range(0, len(items), BATCH):
-            batch = items[start : start + BATCH]
+        while batch := items[len(results) : len(results) + self._batch]:
             if not all(str(item.get("id", 1)).isdecimal() for item in batch):
                 raise BfsubmitError(
                     f"{endpoint}: an id must be a number, or B-Fabric makes a new one."
                 )
-            # A create whose reply was lost must be looked up, not sent again.
-            repeatable = all("id" in item for item in batch)
-            reply = self._call(endpoint, "save", {endpoint: batch}, repeatable=repeatable)
-            entities = Entity(reply).many(endpoint)
+            entities = self._save_batch(endpoint, batch)
             if len(entities) != len(batch):
                 raise Unavailable(f"B-Fabric answered {len(entities)} of {len(batch)} saves.")
             results += [_rejection(endpoint, entity) or entity for entity in entities]
@@ -138,6 +136,19 @@ class Client:
         self.credentials = fresh
         del self.soap
         return self.soap.call(endpoint, operation, fields, repeatable=repeatable)
+
+    def _save_batch(self, endpoint: str, batch: Sequence[Item]) -> list[Entity]:
+        """A batch that is too large for the timeout would be too large on every try."""
+        # A create whose reply was lost must be looked up, not sent again.
+        repeatable, began = all("id" in item for item in batch), time.monotonic()
+        try:
+            reply = self._call(endpoint, "save", {endpoint: batch}, repeatable=repeatable)
+        except Silence:
+            self._batch = max(len(batch) // 2, 1)
+            raise
+        if len(batch) == self._batch and time.monotonic() - began < self._timeout / 4:
+            self._batch = min(2 * self._batch, BATCH)
+        return Entity(reply).many(endpoint)
 
     def _pages(self, endpoint: str, query: Item) -> Iterator[Entity]:
         page = pages = 1

@@ -8,4 +8,8 @@ class Rejected(BfsubmitError):
 
 
 class Fault(Unavailable):
-    """B-Fabric answered with a SOAP fault. The cause may be passing, or may be in the request."""
+    """B-Fabric failed at a request. The cause may be passing, or may be in the request."""
+
+
+class Silence(Unavailable):
+    """No answer in time. Trying again at once would only hold up the caller's other work."""

@@ -18,23 +18,20 @@ from lxml import etree
 from zeep import xsd
 
 from bfsubmit.bfabric.credentials import Credentials
-from bfsubmit.bfabric.errors import Fault, Rejected
+from bfsubmit.bfabric.errors import Fault, Rejected, Silence
 from bfsubmit.bfabric.schema import without_replies
 from bfsubmit.clock import Clock
 from bfsubmit.conversion import unknown
 from bfsubmit.errors import BfsubmitError, ConfigError, Refusal, Unavailable
 from bfsubmit.files import private_folder, replace_file
 from bfsubmit.masking import mask
+from bfsubmit.text import plain_line
 from bfsubmit.units import format_size
 
 MAX_REPLY = 512 * 2**20
 _CACHE_SECONDS = 86400
 _CONNECT_SECONDS = 10
 _HEADERS = {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": '""'}
-
-
-class _Silence(Unavailable):
-    """No answer in time. Trying again at once would only hold up the caller's other work."""
 
 
 class Soap:
@@ -50,7 +47,7 @@ class Soap:
         self._endpoints: dict[str, zeep.Client] = {}
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unavailable)
-            & tenacity.retry_if_not_exception_type(_Silence),
+            & tenacity.retry_if_not_exception_type(Silence),
             stop=tenacity.stop_after_attempt(3),
             wait=tenacity.wait_exponential(0.1),
             sleep=clock.sleep,
@@ -82,7 +79,7 @@ class Soap:
         status, reply = self._fetch("POST", endpoint, body)
         result = reply.find("*/*/return")
         if (fault := reply.findtext("*/*/faultstring")) is not None:
-            raise Fault(mask(f"B-Fabric failed: {' '.join(fault.split())[:300]}"))
+            raise Fault(f"B-Fabric failed: {plain_line(fault)[:300]}")
         if status != 200 or result is None:
             raise Unavailable(f"{self._url(endpoint)} gave no SOAP reply (HTTP {status}).")
         report = result.findtext("errorreport")
@@ -91,6 +88,9 @@ class Soap:
                 f'B-Fabric refuses the login "{self._credentials.login}": '
                 f"{report or 'It gave no reason.'} Check the web-service password and role."
             )
+        # With a count, the query was sound. A read of one job is a write, which can clash.
+        if report is not None and result.find("numberofpages") is not None:
+            raise Fault(mask(f"B-Fabric failed: {report}"))
         if report is not None:
             raise Rejected(mask(f"B-Fabric refuses the {endpoint} request: {report}"))
         return result
@@ -127,14 +127,18 @@ class Soap:
                         raise requests.Timeout
                     parser.feed(chunk)
             return status, parser.close()
+        except requests.ConnectTimeout:
+            raise Silence(f"{url} took no connection in {timeouts[0]:g} s.") from None
         except requests.Timeout:
-            raise _Silence(f"{url} gave no answer in {self._timeout:g} s.") from None
+            raise Silence(f"{url} gave no answer in {self._timeout:g} s.") from None
         except requests.exceptions.SSLError as error:
             raise Unavailable(
                 f"{url} cannot be trusted (REQUESTS_CA_BUNDLE names a CA): {error}"
             ) from None
         except requests.RequestException as error:
             raise Unavailable(f"{url} cannot be reached ({type(error).__name__}).") from None
+        except OSError as error:  # requests raises it for a missing CA file
+            raise Unavailable(f"{url} cannot be asked: {error}") from None
         except etree.XMLSyntaxError:
             raise Unavailable(f"{url} answers with something that is not XML.") from None
 

@@ -7,11 +7,11 @@ import trustme
 
 from bfsubmit import BfsubmitError, Client, Refusal
 from bfsubmit.bfabric import soap
-from bfsubmit.bfabric.errors import Rejected
+from bfsubmit.bfabric.errors import Rejected, Silence
 from bfsubmit.bfabric.reporting import Update, send
 from bfsubmit.errors import ConfigError, Unavailable
 from bfsubmit.testing import MockBfabric
-from bfsubmit.testing.server import schema
+from bfsubmit.testing.server import api, schema
 
 
 @pytest.fixture
@@ -158,3 +158,42 @@ def test_status_is_saved_even_if_its_text_is_refused(bfabric, client, run):
     bfabric.answer(refusal, count=9, matching="<logthis>")
     assert not send(client, [Update(run.jobs[0].id, "failed", "why")])
     assert run.jobs[0].status == "failed"
+
+
+def test_read_that_clashes_with_a_save_is_repeated(bfabric, client, run):
+    bfabric.answer(page("<errorreport>Row was updated by another transaction</errorreport>"))
+    assert list(client.jobs(id=run.submit_job.id)) == [run.submit_job.id]
+
+
+def test_batch_that_outlasts_the_timeout_is_halved_and_grows_again(bfabric, client, monkeypatch):
+    items = [{"id": job.id, "status": "done"} for job in bfabric.add_workunit(["#!"] * 12).jobs]
+    post, sizes = soap.Soap._post, []
+
+    def slow_at_first(self, endpoint, body):
+        sizes.append(body.count(b"<id>"))
+        if len(sizes) < 3:
+            raise Silence("no answer")
+        return post(self, endpoint, body)
+
+    monkeypatch.setattr(soap.Soap, "_post", slow_at_first)
+    for _ in range(2):
+        with pytest.raises(Unavailable):
+            client.save_all("externaljob", items)
+    assert [job.id for job in client.save_all("externaljob", items)] == [i["id"] for i in items]
+    assert sizes == [12, 6, 3, 6, 3]
+
+
+def test_missing_ca_file_is_named(bfabric, monkeypatch, fake_clock, tmp_path):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "moved.pem"))
+    credentials = attrs.evolve(bfabric.credentials, base_url=bfabric.url.replace("http", "https"))
+    with pytest.raises(Unavailable, match=r"moved\.pem"):
+        Client(credentials, clock=fake_clock).jobs(id=1)
+
+
+def test_long_fault_is_not_cut_inside_the_password(bfabric, client, monkeypatch):
+    def fail(*_):
+        raise ValueError(f"{'x' * 280} {bfabric.password}")
+
+    monkeypatch.setattr(api, "answer", fail)
+    with pytest.raises(Unavailable, match=r"x \*\*\*$"):
+        client.jobs(id=1)
