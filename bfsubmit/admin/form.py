@@ -17,7 +17,7 @@ _HINTS = {
     "gpus": "GPUs for each job.",
     "nodelist": "The nodes to run on, such as node1,node2.",
 }
-_LONGEST = {"key": 256, "label": 256, "value": 256, "description": 1024}
+_LONGEST = {"key": 256, "label": 256, "value": 256, "description": 1024, "choice": 256}
 
 
 def _as_stored(text: str | None) -> str:
@@ -32,7 +32,8 @@ class Field:
     type: str
     value: str = attrs.field(converter=_as_stored)
     required: bool
-    enumeration: tuple[str, ...]
+    enumeration: tuple[str, ...] = attrs.field(eq=frozenset)
+    """B-Fabric does not store their order."""
 
     @classmethod
     def declared(cls, parameter: Parameter) -> Self:
@@ -86,8 +87,9 @@ def form_of(parameters: Sequence[Parameter]) -> tuple[Field, ...]:
     for key, field in zip(keys, fields, strict=True):
         if keys.count(key) > 1:
             raise ConfigError(f'Parameter "{key}" is declared twice: remove one.')
+        texts = attrs.asdict(field) | {"choice": max(field.enumeration, key=len, default="")}
         for name, longest in _LONGEST.items():
-            if len(getattr(field, name)) > longest:
+            if len(texts[name]) > longest:
                 raise ConfigError(
                     f'Parameter "{key}" has too long a {name}: B-Fabric takes {longest} characters.'
                 )

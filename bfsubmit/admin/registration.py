@@ -125,6 +125,10 @@ class Registration:
         master_id = old and old.master_id
         if self.context == "SUBMITTER" and not master_id and (master := our_master(client)):
             master_id = fields["masterexecutableid"] = master.id
+        if old and "parameter" in fields:
+            # The server adds the new parameters before it drops the old, and keys must be unique.
+            # A list of one parameter with no content drops them all.
+            client.save("executable", id=old.id, parameter=[{"context": self.context}])
         if old and not fields:
             executable_id = old.id
         else:

@@ -63,6 +63,7 @@ def test_an_untouched_form_means_what_no_form_means():
     [
         ([Parameter("mem"), Parameter("memory")], "declared twice"),
         ([Parameter("key", label="l" * 257)], "too long a label"),
+        ([Parameter("key", choices=["c" * 257])], "too long a choice"),
     ],
 )
 def test_a_form_that_b_fabric_cannot_hold_is_refused(declared, words):
@@ -84,6 +85,17 @@ def test_run_twice_it_saves_once_and_after_a_change_it_updates(bfabric, command,
     executable = bfabric.create_submitter(entity["name"])
     assert [parameter.key for parameter in executable.parameter] == ["other"]
     assert "SLURM_CONF=/etc/other.conf" in stub_of(executable)
+
+
+@pytest.mark.usefixtures("lab", "quick")
+def test_a_change_that_keeps_the_keys_is_saved(bfabric, command, monkeypatch):
+    command("register", submitter=Lab)
+    monkeypatch.setattr(Lab, "parameters", [Parameter("genome", choices=("hg19", "hg38"))])
+    assert command("register", submitter=Lab)[0] == 0
+    (genome,) = bfabric.create_submitter("Lab").parameter
+    assert genome.enumeration == ["[default]", "hg19", "hg38"]
+    genome.enumeration.reverse()
+    assert "is unchanged" in command("register", submitter=Lab)[1]
 
 
 @pytest.mark.usefixtures("quick")

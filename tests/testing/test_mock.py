@@ -506,6 +506,9 @@ def test_parameters_are_copied_and_later_edits_do_not_follow(bfabric, save):
     file = bfabric.submitter_executable
     save(file, parameter=[FIELD | {"value": "old"}, FIELD | {"key": "typed", "value": "old"}])
     run = bfabric.add_workunit(parameters={"typed": "mine"})
+    with pytest.raises(Rejected, match="Unexpected failure"):
+        save(file, parameter=[FIELD | {"value": "new"}])
+    assert not save(file, parameter=[{"context": "SUBMITTER"}]).many("parameter")
     save(file, parameter=[FIELD | {"value": "new"}])
     copies = bfabric.client.read("parameter", workunitid=run.workunit.id, context="SUBMITTER")
     assert [(p["key"], p["value"], p.one("executable")) for p in copies] == [
@@ -556,3 +559,16 @@ def test_bfabricpy_saves_deletes_and_hears_of_errors(bfabric, bfabricpy, run):
 @pytest.fixture
 def bfabricpy(bfabric):
     return connect_bfabricpy(bfabric)
+
+
+def test_closed_container_takes_no_executable(bfabric):
+    workunit = bfabric.add_workunit().workunit
+    workunit.container.closed = True
+    with pytest.raises(Rejected, match="non-extensible container"):
+        bfabric.client.save("executable", name="a", context="WORKUNIT", workunitid=workunit.id)
+
+
+def test_available_workunit_keeps_its_inputs(bfabric, save):
+    workunit = bfabric.add_workunit(resources=["available"]).workunit
+    save(workunit, status="available")
+    assert not save(workunit, inputresourceid=[workunit.resource[0].id]).many("inputresource")

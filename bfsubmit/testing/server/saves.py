@@ -43,6 +43,10 @@ _OTHER_STATUSES = (
     "REJECTED",
 )
 _CONTEXTS = ("APPLICATION", "MASTER", "STORAGE", "SUBMITTER", "WORKUNIT", "WRAPPERCREATOR")
+_PARAMETER_CONTENT = (
+    *("id", "key", "label", "description", "type"),
+    *("value", "enumeration", "required", "modifiable"),
+)
 
 
 def save(item: Item) -> Record:
@@ -121,7 +125,11 @@ def _executable(item: Item, executable: Record | None) -> Record:
         if master.context != "MASTER":
             raise Report(f"Executable {master.id} has not the context MASTER")
     content = item.content()
-    nested = [_parameter_fields(Item(item.database, "parameter", p)) for p in item.all("parameter")]
+    listed = [Item(item.database, "parameter", element) for element in item.all("parameter")]
+    nested = [_parameter_fields(p) for p in listed if any(name in p for name in _PARAMETER_CONTENT)]
+    # The new rows are inserted before the old ones are deleted.
+    if executable and {p.key for p in executable.parameter} & {p["key"] for p in nested}:
+        raise Report("Unexpected failure: if this error persists, please report it to support")
     if executable is None:
         context = str(item.choice("context", _CONTEXTS, required=True))
         executable = item.database.add_executable("", context, None, _workunit_of(item, context))
@@ -130,7 +138,7 @@ def _executable(item: Item, executable: Record | None) -> Record:
         upload(executable, content)
     elif "base64" in item:
         _update(executable, {"base64": None, "size": None, "filechecksum": ""})
-    if nested:
+    if listed:
         for old in executable.parameter:
             item.database.remove(old)
         executable.parameter = []
@@ -147,11 +155,11 @@ def _workunit_of(item: Item, context: str) -> Record | None:
     if "workunitid" not in item:
         raise Report("Context WORKUNIT requires specification of workunitid.")
     workunit = item.linked("workunitid", "workunit")
+    refusal = f"The executable cannot be attached to the workunit with id {workunit.id} since"
+    if workunit.container.closed:
+        raise Report(f"{refusal} it belongs to a non-extensible container")
     if workunit.status == "AVAILABLE":
-        raise Report(
-            f"The executable cannot be attached to the workunit with id {workunit.id} "
-            "since its status is AVAILABLE."
-        )
+        raise Report(f"{refusal} its status is AVAILABLE.")
     return workunit
 
 
@@ -194,7 +202,7 @@ def _parameter(item: Item, parameter: Record | None) -> Record:
 def _workunit(item: Item, workunit: Record | None) -> Record:
     fields = _texts(item, workunit, name=256, description=2**20, progress=64)
     archiving, status = item.boolean("archiving"), item.choice("status", _WORKUNIT_STATUSES)
-    if "inputresourceid" in item:
+    if "inputresourceid" in item and not (workunit and workunit.status == "AVAILABLE"):
         ids = (int(element.text or 0) for element in item.all("inputresourceid"))
         fields["inputresource"] = [item.database.tables["resource"][number] for number in ids]
     if workunit is None:
