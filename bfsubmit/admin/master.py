@@ -1,14 +1,15 @@
 """The master: runs an external job's executable, and speaks up if that cannot."""
 
+import contextlib
 import errno
 import functools
 import logging
 import os
 import shlex
+import shutil
 import socket
 import subprocess
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,12 +19,13 @@ import tenacity
 from bfsubmit.admin import receipt, stub
 from bfsubmit.bfabric import reporting
 from bfsubmit.bfabric.entities import Executable, ExternalJob
+from bfsubmit.bfabric.errors import Rejected
 from bfsubmit.errors import Refusal, Unavailable, one_line
 from bfsubmit.execution.folder import FolderWorkspace
 from bfsubmit.execution.job import Resources
 from bfsubmit.execution.outcome import Cause, Outcome
-from bfsubmit.execution.state import State
-from bfsubmit.files import private_folder, replace_file
+from bfsubmit.execution.state import Owner, State
+from bfsubmit.files import names_in, private_folder, replace_file
 from bfsubmit.flow import scripts
 from bfsubmit.flow.desk import APPEARS_WITHIN
 from bfsubmit.flow.intake import FINISHED
@@ -34,6 +36,8 @@ T = TypeVar("T")
 
 # The one would run users' jobs on the B-Fabric host, and the other would start itself for ever.
 _NEVER_STARTED = ("WORKUNIT", "MASTER")
+_TRIES_IF_REJECTED = 10
+"""Our requests are sound, but the server reports its own troubles as it does a bad request."""
 
 log = logging.getLogger("bfsubmit")
 
@@ -96,11 +100,8 @@ class Master:
     def _execute(self, executable: Executable, job_id: int) -> _Ending:
         self._site.client.close()  # the run may take days
         try:
-            # Not in /tmp, where a site may forbid running programs.
-            parent = private_folder(private_folder(self._site.state.root) / "master")
-            with tempfile.TemporaryDirectory(f"-{job_id}", "", parent, True) as folder:
-                command = [*_command(executable, Path(folder)), "-j", str(job_id)]
-                ending = _wait_for(command, Path(folder))
+            with _own_folder(self._site) as folder:
+                ending = _wait_for([*_command(executable, folder), "-j", str(job_id)], folder)
         except OSError as error:
             raise Refusal(one_line(error)) from None
         registered = not executable.program and stub.subject_of(executable.content)
@@ -146,11 +147,31 @@ class Master:
 
     def _patiently(self, ask: Callable[[], T]) -> T:
         return tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Unavailable),
+            retry=_may_pass,
             wait=tenacity.wait_exponential(max=60),
             sleep=self._site.clock.sleep,
             before_sleep=_log_first,
         )(ask)
+
+
+@contextlib.contextmanager
+def _own_folder(site: Site) -> Iterator[Path]:
+    """Not in /tmp, where a site may forbid running programs. Killed masters' folders go first."""
+    with contextlib.closing(Owner(site.state, site.scope)) as owner:
+        parent = private_folder(site.state.root / "master")
+        for name in names_in(parent):
+            if not site.state.alive(name):
+                shutil.rmtree(parent / name, ignore_errors=True)
+        try:
+            yield private_folder(parent / owner.name)
+        finally:
+            shutil.rmtree(parent / owner.name, ignore_errors=True)
+
+
+def _may_pass(call: tenacity.RetryCallState) -> bool:
+    error = call.outcome and call.outcome.exception()
+    doubtful = isinstance(error, Rejected) and call.attempt_number < _TRIES_IF_REJECTED
+    return doubtful or isinstance(error, Unavailable)
 
 
 def _log_first(call: tenacity.RetryCallState) -> None:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from bfsubmit import Client, Submitter
+from bfsubmit import BfsubmitError, Client, Submitter
 from bfsubmit.admin.master import Master
+from bfsubmit.execution.state import Owner
 from bfsubmit.testing.server.database import upload
 from tests.admin.conftest import LAB
 
@@ -111,6 +112,26 @@ def test_it_outwaits_an_outage_and_a_late_row(bfabric, master, submitted_by, fak
     bfabric.lose_replies(3, matching="<logthis>")
     master.run(job.id)
     assert (job.status, "status 7" in job.log, fake_clock.elapsed > 900) == ("failed", True, True)
+
+
+def test_it_outwaits_an_error_report_but_not_for_ever(bfabric, master, submitted_by):
+    job = submitted_by("#!/bin/sh\nexit 7\n").submit_job
+    bfabric.answer("<errorreport>Transaction aborted</errorreport>", 13)
+    with pytest.raises(BfsubmitError, match="Transaction aborted"):
+        master.run(job.id)
+    master.run(job.id)
+    assert "status 7" in job.log
+
+
+def test_only_a_killed_masters_folder_is_swept(master, submitted_by):
+    site = Submitter().site()
+    killed, alive = Owner(site.state, site.scope), Owner(site.state, site.scope)
+    for owner in (killed, alive):
+        (site.state.root / "master" / owner.name / "stdout").mkdir(parents=True)
+    killed.close()
+    master.run(submitted_by(SCRIPT).submit_job.id)
+    assert os.listdir(site.state.root / "master") == [alive.name]
+    alive.close()
 
 
 def test_a_job_that_never_appears(master):
