@@ -4,7 +4,6 @@ python docs/build_api.py [FILE]
 """
 
 import ast
-import enum
 import functools
 import importlib
 import inspect
@@ -16,7 +15,9 @@ from pathlib import Path
 
 import attrs
 
-MODULES = ("bfsubmit", "bfsubmit.executors", "bfsubmit.testing")
+from bfsubmit.execution.registry import BUILT_IN
+
+MODULES = ("bfsubmit", "bfsubmit.executors", "bfsubmit.executors.drmaa", "bfsubmit.testing")
 HEAD = """\
 # API reference
 
@@ -27,8 +28,8 @@ Definition = ast.ClassDef | ast.FunctionDef | ast.Assign | ast.AnnAssign
 
 def reference() -> str:
     modules = [importlib.import_module(name) for name in MODULES]
-    # The executors are no attributes until they are named, and have pages of their own.
-    names = {module: [n for n in module.__all__ if n in vars(module)] for module in modules}
+    executors = {place.partition(":")[2] for place in BUILT_IN.values()}
+    names = {module: [n for n in module.__all__ if n not in executors] for module in modules}
     public: dict[str, object] = {name: m for m in reversed(modules) for name in names[m]}
     parts = [HEAD, "| Module | Names |\n|---|---|"]
     for module in modules:
@@ -36,7 +37,7 @@ def reference() -> str:
     for module in modules:
         parts += [f"## `{module.__name__}`", inspect.getdoc(module) or ""]
         if others := [f"`{name}`" for name in module.__all__ if name not in public]:
-            parts += [f"{', '.join(others)} have [their own pages](executors/README.md)."]
+            parts += [f"See [the executors' pages](executors/README.md) for {', '.join(others)}."]
         for name in (name for name in names[module] if public[name] is module):
             parts += [f"### `{name}`", *describe(module.__name__, name, public)]
     return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
@@ -70,7 +71,7 @@ def describe_class(cls: type, public: dict[str, object]) -> Iterator[str]:
     if constructor := members.get("__init__"):
         yield f"```python\n{declaration(constructor[0]).replace('__init__', cls.__name__)}\n```"
     fields = attrs.fields_dict(cls) if attrs.has(cls) else {}
-    rows, methods = [], []
+    attributes, methods = [], []
     for name, (node, text) in members.items():
         # An override that says nothing new is no part of the interface.
         if name.startswith("_") or (not text and hasattr(parent, name) and name not in fields):
@@ -78,29 +79,27 @@ def describe_class(cls: type, public: dict[str, object]) -> Iterator[str]:
         if isinstance(node, ast.FunctionDef) and not decorated(node, "property"):
             methods.append(method(node, text))
         else:
-            rows.append(row(name, node, text, is_field=name in fields))
-    if rows:
-        columns = "Member | Value" if issubclass(cls, enum.Enum) else "Attribute | Type, default"
-        yield "\n".join([f"| {columns} | Meaning |", "|---|---|---|", *rows])
-    yield "\n".join(methods)
+            attributes.append(attribute(name, node, text, is_field=name in fields))
+    yield "\n".join([*attributes, *methods])
 
 
-def row(name: str, node: Definition, text: str, *, is_field: bool) -> str:
+def attribute(name: str, node: Definition, text: str, *, is_field: bool) -> str:
     if isinstance(node, ast.FunctionDef):
-        kind = f"`{source(node.returns)}`, read-only"
-    else:
-        annotation = source(getattr(node, "annotation", None))
-        default = default_of(node.value) if is_field else source(node.value)
-        kind = f"`{' = '.join(filter(None, [annotation, default]))}`"
-    cells = (" ".join(cell.split()).replace("|", r"\|") for cell in (f"`{name}`", kind, text))
-    return f"| {' | '.join(cells)} |"
+        return item(f"`{name}: {source(node.returns)}` (read-only)", text)
+    annotation = source(getattr(node, "annotation", None))
+    default = default_of(node.value) if is_field else source(node.value)
+    typed = ": ".join(filter(None, [name, annotation]))
+    return item(f"`{' = '.join(filter(None, [typed, default]))}`", text)
 
 
 def method(node: ast.FunctionDef, text: str) -> str:
     marks = {"abstractmethod": "abstract", "classmethod": "class method"}
     remarks = "".join(f" ({words})" for name, words in marks.items() if decorated(node, name))
-    item = f"- `{declaration(node)}`{remarks}"
-    return f"{item}\\\n{textwrap.indent(text, '  ')}" if text else item
+    return item(f"`{declaration(node)}`{remarks}", text)
+
+
+def item(head: str, text: str) -> str:
+    return f"- {head}\\\n{textwrap.indent(text, '  ')}" if text else f"- {head}"
 
 
 def default_of(value: ast.expr | None) -> str:

@@ -23,7 +23,9 @@ def section(reference, name):
     return found
 
 
-@pytest.mark.parametrize("module", ["bfsubmit", "bfsubmit.executors", "bfsubmit.testing"])
+@pytest.mark.parametrize(
+    "module", ["bfsubmit", "bfsubmit.executors", "bfsubmit.executors.drmaa", "bfsubmit.testing"]
+)
 def test_every_public_name_is_there_with_all_its_members(reference, module):
     executors = {place.partition(":")[2] for place in BUILT_IN.values()}
     module = importlib.import_module(module)
@@ -35,10 +37,10 @@ def test_every_public_name_is_there_with_all_its_members(reference, module):
         assert text.strip()
         for member in vars(value) if isinstance(value, type) else ():
             if not member.startswith("_") and not any(hasattr(b, member) for b in value.__bases__):
-                assert re.search(rf"`{member}[`(]", text), f"{name}.{member}"
+                assert re.search(rf"`{member}[`(: ]", text), f"{name}.{member}"
 
 
 def test_it_has_inherited_hooks_and_the_docstrings_of_attributes(reference):
     assert "`adjust(workunit: Workunit, job: Job) -> Job`" in section(reference, "Submitter")
-    row = r"| `queue` | `str \| None = None` | The queue or partition. |"
-    assert row in section(reference, "Resources")
+    item = "- `queue: str | None = None`\\\n  The queue or partition.\n"
+    assert item in section(reference, "Resources")
