@@ -104,9 +104,10 @@ class Doctor:
         reach = "See that the back end is up, and that this account and shell can use it."
         firsts = {executor: key for key, executor in reversed(self._executors.items())}
         for executor, application in reversed(firsts.items()):
-            if not (yield from _check("executor", partial(host_checks.back_end, executor), reach)):
-                continue
             for destination in executor.destinations():
+                answers = partial(host_checks.back_end, destination)
+                if not (yield from _check("executor", answers, reach)):
+                    continue
                 folder = partial(host_checks.work_folder, destination)
                 usable = yield from _check("work folder", folder, _WRITABLE.format("work_dir"))
                 if usable and probing and self.patience:

@@ -14,6 +14,7 @@ from bfsubmit.config import Page
 from bfsubmit.errors import ConfigError
 from bfsubmit.execution.executor import Executor
 from bfsubmit.execution.state import State
+from bfsubmit.flow import diagnosis, overview
 from bfsubmit.flow.shifts import watcher_lock
 from bfsubmit.flow.site import Site
 
@@ -38,7 +39,13 @@ def page_folder(page: Page) -> Iterator[Finding]:
     if page.folder:
         folder = Path(page.folder)
         _try_writing(next(path for path in (folder, *folder.absolute().parents) if path.exists()))
-        yield ok(f"Pages can be published in {folder}.")
+        if folder.exists() and folder.stat().st_mode & 0o044 and any(folder.iterdir()):
+            yield fail(
+                f"Other accounts can list {folder}, and so read the jobs' output in its pages.",
+                f"Run chmod go-r {folder}, or set [page] folder to a new one.",
+            )
+        else:
+            yield ok(f"Pages can be published in {folder}.")
 
 
 def back_end(executor: Executor) -> Iterator[Finding]:
@@ -64,12 +71,12 @@ def work_folder(executor: Executor) -> Iterator[Finding]:
 def runs(state: State) -> Iterator[Finding]:
     stranded = defaultdict(list)
     for item in (active := sorted(state.active())):
-        if (holder := state.holder(item)) and not state.alive(holder["owner"]):
-            stranded[holder["scope"].rpartition("@")[0]].append(item.partition("-")[2] or item)
-    for submitter, items in stranded.items():
+        if (custody := diagnosis.custody_of(state, item)) and custody.process is None:
+            stranded[custody].append(overview.title_of(item))
+    for custody, titles in stranded.items():
         yield fail(
-            f"No process looks after {len(items)} run(s) of {submitter}: {', '.join(items[:20])}.",
-            "Start that submitter's watcher, or run its watch --until-idle.",
+            f"No process looks after {len(titles)} run(s): {', '.join(titles[:20])}.",
+            f"Run {custody.remedy}.",
         )
     if not stranded:
         yield ok(f"{len(active)} unfinished, and none stranded.")

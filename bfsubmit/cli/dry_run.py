@@ -2,10 +2,10 @@
 
 import argparse
 import re
-import sys
 
 from bfsubmit.admin.listing import describe
 from bfsubmit.admin.rehearsal import batches, rehearse
+from bfsubmit.cli import viewing
 from bfsubmit.cli.program import Program
 from bfsubmit.errors import Refusal
 from bfsubmit.flow.site import Exit
@@ -19,13 +19,9 @@ def run(program: Program, args: argparse.Namespace) -> Exit:
         rehearsal = rehearse(program.submitter.site(), args.job, args.executor)
     except Refusal as refusal:
         return Exit(1, f"The workunit would be refused: {refusal}")
-    try:
-        for text in describe(rehearsal):
-            # Users' text must not steer the admin's terminal.
-            shown = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], mask(text))
-            sys.stdout.buffer.write(f"{shown}\n".encode())
-    except BrokenPipeError:
-        return Exit(0, "")
+    for text in describe(rehearsal):
+        # Users' text must not steer the admin's terminal.
+        viewing.emit(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], mask(text)) + "\n")
     jobs = [job for job in rehearsal.plan.jobs if not rehearsal.passed_over(job)]
     submitted = sum(map(len, batches(rehearsal)))
     summary = f"{submitted} job(s) would be submitted, and {len(jobs) - submitted} refused."

@@ -15,7 +15,7 @@ from bfsubmit.execution.state import State
 from bfsubmit.flow import closing, ledger, overview
 
 _NAMED = 5
-_SETBACK = r"(?:B-Fabric cannot be used; .*?\.|This will be tried again:) (.*)"
+_SETBACK = r"(?:is put off, and nothing is lost\.|This will be tried again:) (.*)"
 
 
 @attrs.frozen

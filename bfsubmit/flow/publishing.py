@@ -75,6 +75,7 @@ def publish_index(
 
     # Without the lock, an older view could replace a newer one.
     with open(state.root / "index-name", "a+", encoding="ascii") as name:
+        os.fchmod(name.fileno(), 0o600)
         try:
             fcntl.flock(name, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
@@ -97,6 +98,10 @@ def _prepare(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o711)
     if not (folder / "index.html").exists():
+        # A folder with other content may have other readers.
+        if not any(folder.iterdir()):
+            with contextlib.suppress(PermissionError):
+                folder.chmod(folder.stat().st_mode & ~0o044)
         text = b"The address of a workunit's page is in the log of its SUBMIT job.\n"
         replace_file(folder / "index.html", text, mode=0o644, sync=False)
 

@@ -108,8 +108,24 @@ def test_stranded_runs_the_watcher_and_a_pause(doctor, bfsubmit_home):
     assert doctor() == []
     owner.close()
     State(bfsubmit_home / "state").pause("new disks")
-    assert re.fullmatch("runs .* of Submitter: WU7. .*watch --until-idle.", *doctor())
+    assert re.fullmatch("runs .*: Workunit 7. Run the watch command of Submitter.", *doctor())
     assert "runs Submissions are paused: new disks Run unpause." in doctor(level="note")
+
+
+def test_a_stranded_workflow_has_its_own_remedy(doctor):
+    owner = Owner(Submitter().site().state, "workflow")
+    owner.acquire("workflow-abc123")
+    owner.close()
+    assert doctor()[0].endswith(": workflow-abc123. Run workflow resume workflow-abc123.")
+
+
+def test_a_page_folder_that_others_can_list(doctor, configure, tmp_path):
+    configure(f'{LOCAL}[page]\nfolder = "{tmp_path}/www"')
+    (tmp_path / "www/other").mkdir(parents=True)
+    (tmp_path / "www").chmod(0o755)
+    assert "pages Other accounts can list" in doctor()[0]
+    (tmp_path / "www").chmod(0o711)
+    assert doctor() == []
 
 
 @pytest.mark.usefixtures("lab")

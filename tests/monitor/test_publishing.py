@@ -46,6 +46,14 @@ def test_by_default_a_run_ends_with_a_private_page(bfabric, submit, folder_of, b
     assert "page" not in run.submit_job.log
 
 
+@pytest.mark.parametrize(("content", "after"), [([], 0o711), (["other"], 0o755)])
+def test_an_empty_folder_is_made_unlistable(bfabric, submit, public, state, content, after):
+    public.joinpath(*content).mkdir(parents=True)
+    public.chmod(0o755)
+    submit(bfabric.add_workunit([SCRIPT]))
+    assert (mode(public), mode(state.root / "index-name")) == (after, 0o600)
+
+
 @pytest.mark.usefixtures("strict_umask")
 def test_a_published_page_follows_its_run(bfabric, submit, public, fake_executor, fake_clock):
     run, seen = bfabric.add_workunit([SCRIPT] * 2), []

@@ -200,7 +200,7 @@ class TestWhyIsItStuck:
         fake_clock.after(5, lambda: (bfabric.go_down(), fake_executor.tasks[0].finish()))
         submit(run := bfabric.add_workunit([SCRIPT]), 15)
         answer = command("status", "--workunit", run.workunit.id)
-        assert re.search("reporting.*not yet delivered.*503", answer.out, re.DOTALL)
+        assert re.search("(?s)reporting.*not yet delivered[^\n]*obstacle: [^\n]*503", answer.out)
         assert (answer.status, "B-Fabric's side is unknown" in answer.err) == (1, True)
 
     @pytest.mark.parametrize(
