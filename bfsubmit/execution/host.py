@@ -14,6 +14,8 @@ from bfsubmit.execution.workspace import Workspace
 
 BASIC_VARIABLES = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ")
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+SIGNALLED = range(129, 160)
+"""The statuses with which a shell reports a command that was killed: 128 + the signal."""
 
 
 @attrs.frozen

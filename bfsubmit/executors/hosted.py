@@ -15,6 +15,7 @@ from bfsubmit.execution.executor import Executor
 from bfsubmit.execution.host import Completed, Host, LocalHost
 from bfsubmit.execution.remote.address import Address
 from bfsubmit.execution.workspace import Workspace
+from bfsubmit.executors.paths import absolute_path
 
 REMOTE_WORK_DIR = "~/.local/state/bfsubmit/work"
 
@@ -83,9 +84,7 @@ class Remote(Hosted):
             raise ConfigError(
                 f'work_dir is "{folder}": give an absolute path on the host, or one below "~/".'
             )
-        # Whoever resumes the run may stand in another folder.
-        file = self.ssh_config and os.path.abspath(os.path.expanduser(self.ssh_config))
-        return attrs.evolve(self, work_dir=folder, ssh_config=file)
+        return attrs.evolve(self, work_dir=folder, ssh_config=absolute_path(self.ssh_config))
 
 
 def _host(text: str | None) -> str | None:

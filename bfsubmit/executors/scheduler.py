@@ -23,6 +23,7 @@ from bfsubmit.execution.executor import (
     Submission,
     Unclear,
 )
+from bfsubmit.execution.host import SIGNALLED
 from bfsubmit.execution.job import Resources, check_environment
 from bfsubmit.executors.hosted import Reachable
 
@@ -136,10 +137,7 @@ class Scheduler(Reachable):
             return Unclear(done.complaint)
         if re.search(self.deferred_pattern, done.complaint):
             return Deferred(done.complaint)
-        # A shell in between reports a command that was killed as 128 + the signal.
-        return (
-            Unclear(done.complaint) if done.status in range(129, 160) else Refused(done.complaint)
-        )
+        return Unclear(done.complaint) if done.status in SIGNALLED else Refused(done.complaint)
 
     def poll(self, attempts: Sequence[Attempt]) -> Mapping[str, Status]:
         statuses = _by_attempt(self.listing(attempts))

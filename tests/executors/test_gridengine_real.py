@@ -1,4 +1,3 @@
-import re
 import signal
 import sys
 from datetime import timedelta
@@ -10,6 +9,7 @@ from bfsubmit.execution.entry import JobState
 from bfsubmit.executors import GridEngine
 from bfsubmit.testing import Rig, script
 from bfsubmit.testing.conformance import ExecutorConformance
+from tests.executors.gridengine_settings import one_job_a_user
 
 pytestmark = pytest.mark.backend("Grid Engine")
 
@@ -106,16 +106,8 @@ def test_queued_job_shows_the_schedulers_reason(rig):
 
 
 def test_users_submit_limit_defers_jobs(rig, cluster, tmp_path):
-    def limit(count):
-        settings = cluster.run("qconf", "-sconf")
-        (tmp_path / "global").write_text(re.sub(r"max_u_jobs.*", f"max_u_jobs {count}", settings))
-        cluster.run("qconf", "-Mconf", tmp_path / "global")
-
-    limit(1)
-    try:
+    with one_job_a_user(cluster, tmp_path):
         outcomes = rig.finish(*(script(key, "true", label=key) for key in "ab"))
-    finally:
-        limit(0)
     assert "jobs are allowed per user" in (rig.state.run_folder("run") / "log").read_text()
     assert all(outcome.ok for outcome in outcomes.values())
 

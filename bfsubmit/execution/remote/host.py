@@ -9,14 +9,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
 
 from bfsubmit.errors import ConfigError, Unavailable, missing_extra
-from bfsubmit.execution.host import BASIC_VARIABLES, DEFAULT_PATH, Completed, Host
+from bfsubmit.execution.host import BASIC_VARIABLES, DEFAULT_PATH, SIGNALLED, Completed, Host
 from bfsubmit.execution.remote.address import Address
 from bfsubmit.execution.remote.shell import Shell
 from bfsubmit.execution.remote.workspace import ShellWorkspace
 from bfsubmit.execution.workspace import Workspace
 
 _SLOW_SECONDS = 0.9
-_SIGNALLED = range(129, 160)
 
 
 class Connection:
@@ -97,7 +96,7 @@ class ShellHost(Host):
         program = f"{argv[0]} on {self._name}"
         if answer.status and time.monotonic() - began >= timeout:
             raise Unavailable(f"{program} gave no answer in {timeout:g} s.")
-        if answer.status in _SIGNALLED:
+        if answer.status in SIGNALLED:
             raise Unavailable(f"{program} was ended by signal {answer.status - 128}.")
         if answer.status == 127 and answer.errors.startswith("env: "):
             raise ConfigError(

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from bfsubmit.execution.host import BASIC_VARIABLES, DEFAULT_PATH
 from bfsubmit.executors.gridengine import GridEngine
+from bfsubmit.executors.paths import absolute_path
 from bfsubmit.executors.slurm import Slurm
 
 _LIBRARY = "DRMAA_LIBRARY_PATH"
@@ -23,7 +24,7 @@ _VARIABLES = (
 def find_library(given: str | None) -> str | None:
     """`None` leaves the search to the system's loader."""
     if named := given or os.environ.get(_LIBRARY):
-        return os.path.abspath(os.path.expanduser(named)) if os.sep in named else named
+        return absolute_path(named) if os.sep in named else named
     patterns = [
         f"{glob.escape(root)}/{pattern}"
         for variable, pattern in _IN_INSTALLATIONS.items()

@@ -1,6 +1,5 @@
 """On Grid Engine's own DRMAA library, with no loader setting and no path to it."""
 
-import re
 import signal
 from datetime import timedelta
 
@@ -13,6 +12,7 @@ from bfsubmit.executors.drmaa import INDEX, parametric
 from bfsubmit.testing import Rig, script
 from bfsubmit.testing.conformance import ExecutorConformance
 from tests.executors.drmaa.scenes import crash_and_lose_the_ids, gated, runs
+from tests.executors.gridengine_settings import one_job_a_user
 
 pytestmark = pytest.mark.backend("Grid Engine")
 
@@ -103,17 +103,9 @@ def test_disabled_queue_makes_the_job_wait(rig, cluster):
 
 
 def test_users_job_limit_defers(rig, cluster, tmp_path):
-    def limit_jobs(count):
-        settings = cluster.run("qconf", "-sconf")
-        (tmp_path / "global").write_text(re.sub(r"(max_u_jobs +)\d+", rf"\g<1>{count}", settings))
-        cluster.run("qconf", "-Mconf", tmp_path / "global")
-
-    limit_jobs(1)
-    try:
+    with one_job_a_user(cluster, tmp_path):
         rig.add(gated("a", tmp_path), gated("b", tmp_path, label="other"))
         rig.until(lambda: rig.run.held)
-    finally:
-        limit_jobs(0)
     assert "takes no jobs now" in rig.run.held
     (tmp_path / "go").touch()
     assert all(outcome.ok for outcome in rig.finish().values())
