@@ -14,7 +14,9 @@ _UNKNOWN_KEYS = frozenset({"AuthFailure", "InvalidAccessKeyId", "UnrecognizedCli
 _NOT_NOW = _EXPIRED | frozenset(
     {
         # Throttling
+        "EC2ThrottledException",
         "RequestLimitExceeded",
+        "RequestThrottled",
         "SlowDown",
         "Throttling",
         "ThrottlingException",
@@ -64,6 +66,7 @@ class Api:
         self._profile = profile
         self._region = region
         self._repeat = repeat
+        self._keys_worked = False
 
     @functools.cached_property
     def client(self) -> Any:
@@ -104,7 +107,10 @@ class Api:
             if error.code in _EXPIRED | _UNKNOWN_KEYS:
                 # A client reads a credentials file once, and a watcher outlives rotated keys.
                 self.__dict__.pop("client", None)
+                if self._keys_worked:
+                    raise NotNow(str(error), error.code) from None
             raise
+        self._keys_worked = True
 
 
 def default_region(profile: str | None) -> str:

@@ -254,8 +254,6 @@ class Ec2(Amazon):
             "TagSpecifications": [
                 {"ResourceType": r, "Tags": tags} for r in ("instance", "volume")
             ],
-            "SubnetId": self.subnet,
-            "SecurityGroupIds": list(self.security_groups),
         }
         if profile := self.instance_profile:
             request["IamInstanceProfile"] = {
@@ -264,5 +262,12 @@ class Ec2(Amazon):
         if self.spot and not (self.retry_on_demand and Cause.PREEMPTED in submission.setbacks):
             once = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
             request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": once}
-        request |= machines.source(self._ec2, self.image, self.launch_template, self.disk)
+        request |= machines.source(
+            self._ec2,
+            image=self.image,
+            template=self.launch_template,
+            root_size=self.disk,
+            subnet=self.subnet,
+            security_groups=self.security_groups,
+        )
         return {key: value for key, value in request.items() if value}

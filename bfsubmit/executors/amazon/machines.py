@@ -1,4 +1,4 @@
-"""Which instance type, image and disks a job gets."""
+"""Which instance type, image, disks and network a job gets."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -53,9 +53,15 @@ def smallest_fit(types: Sequence[InstanceType], resources: Resources) -> Instanc
 
 
 def source(
-    ec2: Api, image: str | None, template: str | None, root_size: int | None
+    ec2: Api,
+    *,
+    image: str | None,
+    template: str | None,
+    root_size: int | None,
+    subnet: str | None,
+    security_groups: Sequence[str],
 ) -> dict[str, Any]:
-    """The part of a launch request that says what to boot."""
+    """The part of a launch request in which the options beat the template."""
     request: dict[str, Any] = {}
     settings: Mapping[str, Any] = {}
     if template:
@@ -73,7 +79,18 @@ def source(
     if not (found := ec2.call("describe_images", ImageIds=[image])["Images"]):
         raise ConfigError(f"This region has no image {image}: give another.")
     mappings = _disks(found[0], settings.get("BlockDeviceMappings", ()), root_size)
+    request |= _network(settings.get("NetworkInterfaces", ()), subnet, security_groups)
     return request | {"ImageId": image, "BlockDeviceMappings": mappings}
+
+
+def _network(
+    interfaces: Sequence[dict[str, Any]], subnet: str | None, groups: Sequence[str]
+) -> dict[str, Any]:
+    """If a template has interfaces, EC2 takes a subnet or groups only as a part of those."""
+    if not interfaces:
+        return {"SubnetId": subnet, "SecurityGroupIds": list(groups)}
+    ours = {key: value for key, value in (("SubnetId", subnet), ("Groups", list(groups))) if value}
+    return {"NetworkInterfaces": [interface | ours for interface in interfaces]} if ours else {}
 
 
 def _check_template(name: str, settings: Mapping[str, Any]) -> None:

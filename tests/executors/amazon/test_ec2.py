@@ -93,6 +93,18 @@ def test_launch_template_gives_the_image_and_its_disks_are_encrypted(cloud, ec2,
     assert [request[f"BlockDeviceMapping.2.Ebs.{s}"] for s in settings] == ["500", "true", "true"]
 
 
+def test_subnet_and_groups_go_into_the_interface_that_a_template_has(cloud, ec2, tmp_path):
+    interface = {"DeviceIndex": 0, "SubnetId": "subnet-0a", "AssociatePublicIpAddress": False}
+    options = template(cloud, NetworkInterfaces=[interface])
+    executor = ec2(**options, subnet="subnet-0b", security_groups=["sg-0b"]).settled(tmp_path)
+    cloud.fail("RunInstances", 400, "VcpuLimitExceeded")
+    executor.submit(Submission(name="WU1-0a", jobs=[script("a", "true")], folder=""))
+    (request,) = launches(cloud)
+    assert not {"SubnetId", "SecurityGroupId.1"} & request.keys()
+    settings = ("SubnetId", "SecurityGroupId.1", "AssociatePublicIpAddress")
+    assert [request[f"NetworkInterface.1.{s}"] for s in settings] == ["subnet-0b", "sg-0b", "false"]
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

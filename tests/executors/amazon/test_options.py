@@ -83,6 +83,23 @@ def test_rotated_keys_are_taken_up(cloud, batch, monkeypatch, code):
     assert "Credential=dummy-rotated/" in cloud.calls()[-1].request.headers["Authorization"]
 
 
+@pytest.mark.parametrize(
+    ("action", "code"),
+    [("PUT", "InvalidAccessKeyId"), ("submitjob", "UnrecognizedClientException")],
+)
+def test_job_that_meets_the_old_keys_waits_for_the_new_ones(cloud, batch, launch, action, code):
+    rig, _ = launch(batch())
+    cloud.fail(action, 403, code, times=1)
+    rig.add(script("b", "true"))
+    rig.until(lambda: rig["b"].live or rig["b"].final)
+    assert rig["b"].live
+
+
+def test_keys_that_never_worked_fail_the_job(cloud, batch, rig_of):
+    cloud.fail("PUT", 403, "InvalidAccessKeyId")
+    assert "InvalidAccessKeyId" in rig_of(batch()).finish(script("a", "true"))["a"].detail
+
+
 def test_missing_boto3_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     with pytest.raises(ConfigError, match=r"\[amazon\]"):
