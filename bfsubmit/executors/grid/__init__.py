@@ -1,5 +1,6 @@
 """Jobs on a grid, through its client commands and with no shared disk."""
 
+import contextlib
 import functools
 import os
 import re
@@ -155,7 +156,7 @@ class Grid(Hosted):
     def poll(self, attempts: Sequence[Attempt]) -> Mapping[str, Status]:
         known = {job_id: a for a in attempts if (job_id := self._id(a))}
         ends = {i: end for i, a in known.items() if (end := self._sandbox(a.name).end())}
-        seen = self._sightings([job_id for job_id in known if job_id not in ends]) | ends
+        seen = self._sightings([job_id for job_id in known if job_id not in ends], ends)
         statuses = {}
         for job_id, attempt in known.items():
             sandbox = self._sandbox(attempt.name)
@@ -170,7 +171,9 @@ class Grid(Hosted):
                     sandbox.note_end(sighting)
                 statuses[attempt.id] = self._collect(attempt, sandbox, sighting)
         live = (Stage.QUEUED, Stage.RUNNING)
-        self._renew({i: a for i, a in known.items() if i in seen and seen[i].stage in live})
+        # The next poll tries again. Meanwhile no result is held up.
+        with contextlib.suppress(Unavailable):
+            self._renew({i: a for i, a in known.items() if i in seen and seen[i].stage in live})
         return statuses
 
     def cancel(self, attempts: Sequence[Attempt]) -> None:
@@ -248,8 +251,11 @@ class Grid(Hosted):
         except Unavailable as error:
             raise Unavailable(str(error).replace("/bin/sh", argv[0])) from None
 
-    def _sightings(self, all_ids: Sequence[str]) -> dict[str, Sighting]:
-        seen: dict[str, Sighting] = {}
+    def _sightings(
+        self, all_ids: Sequence[str], ends: Mapping[str, Sighting]
+    ) -> dict[str, Sighting]:
+        """Jobs of which the grid says nothing must not hide those of which there is news."""
+        seen, trouble = dict(ends), ""
         for ids in _batches(all_ids):
             command = self._profile.status_command(ids)
             done = self._client(command)
@@ -257,7 +263,9 @@ class Grid(Hosted):
             if seen.keys().isdisjoint(ids):
                 # What clients say of a proxy that has run out is rarely clear.
                 self._checked_proxy(timedelta())
-                raise Unavailable(f"{command[0]} failed: {_complaint(done)}")
+                trouble = f"{command[0]} failed: {_complaint(done)}"
+        if trouble and not seen:
+            raise Unavailable(trouble)
         return seen
 
     def _collect(self, attempt: Attempt, sandbox: Sandbox, end: Sighting) -> Status:
@@ -269,6 +277,8 @@ class Grid(Hosted):
         if not trouble:
             return Status(Phase.ENDED, end.id, node=end.site)
         reason = f"it has ended, but its output cannot be fetched: {trouble}"
+        if not attempt.stop:
+            self._checked_proxy(timedelta())  # with a new one, the output may yet come
         if attempt.stop or sandbox.seconds_since_end() > _FETCH_PATIENCE.total_seconds():
             return Status(Phase.ENDED, end.id, Cause.LOST, reason, end.site)
         sandbox.note_start(end.site)
@@ -282,7 +292,7 @@ class Grid(Hosted):
             done = self._client(command, sandbox.folder)
         except Unavailable as error:
             return str(error)
-        return "" if sandbox.unpack(partly=True) else _complaint(done)
+        return "" if sandbox.unpack(done.status) else _complaint(done)
 
     def _renew(self, live: Mapping[str, Attempt]) -> None:
         if not live or not self._profile.renew_command(()):

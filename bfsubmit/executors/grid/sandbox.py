@@ -76,13 +76,18 @@ class Sandbox:
         shutil.rmtree(self.folder / OUTPUT, ignore_errors=True)
         private_folder(self.folder / OUTPUT)
 
-    def unpack(self, *, partly: bool = False) -> bool:
-        """Move a fetched sandbox into the task's folder. Returns whether the record is there."""
+    def unpack(self, status: int | None = None) -> bool:
+        """Move a fetched sandbox into the task's folder. Returns whether the record is there.
+
+        `status` is that of the fetch command, if its end was seen.
+        """
         # A link from the worker would lead to a file of this machine.
         paths = (path for path in (self.folder / OUTPUT).rglob("*") if not path.is_symlink())
         found = {path.name: path for path in paths if path.is_file()}
-        if partly or "exit" in found:
+        # A transfer that breaks off leaves an empty file, as does a worker that has no record.
+        found = {n: p for n, p in found.items() if p.stat().st_size or (n, status) == ("exit", 0)}
+        if status is not None or "exit" in found:
             for name, target in OUTPUTS.items():
-                if name in found and (name != "claim" or found[name].stat().st_size):
+                if name in found:
                     found[name].replace(private_folder(self._task) / target)
         return (self._task / "exit").exists()

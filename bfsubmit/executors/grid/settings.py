@@ -60,15 +60,8 @@ class GridSettings:
     """The location of a script that runs beside each job."""
 
 
-def read_grid_conf(path: str | os.PathLike[str]) -> GridSettings:
-    """Raises `ConfigError`, naming the line."""
-    if not (given := given_settings(path)):
-        raise ConfigError(f"{path} has no settings: give at least GRID.")
-    return GridSettings(**given)
-
-
 def given_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The fields of `GridSettings` to which the file gives a value."""
+    """The fields of `GridSettings` to which the file gives a value. Raises `ConfigError`."""
     try:
         text = Path(path).read_text("utf-8-sig")
     except OSError as error:

@@ -10,8 +10,9 @@ from bfsubmit import Cause, Resources, Submitter
 from bfsubmit.errors import ConfigError
 from bfsubmit.execution.entry import JobState
 from bfsubmit.execution.job import Retry
-from bfsubmit.executors import Grid
+from bfsubmit.executors import Grid, Phase
 from bfsubmit.executors import grid as grid_module
+from bfsubmit.executors.grid.jdl import Glite
 from bfsubmit.testing import Rig, script
 from bfsubmit.testing.conformance import ExecutorConformance
 from tests.executors.grid import certificates
@@ -182,6 +183,44 @@ def test_output_that_never_arrives_is_no_success(rig, clients, monkeypatch):
     outcome = rig.finish(script("a", "true"))["a"]
     assert outcome.cause is Cause.LOST
     assert "gridftp is down" in outcome.detail
+
+
+def test_empty_record_from_a_broken_transfer_is_fetched_again(rig, clients, stand_in):
+    fetch = (clients / "glite-wms-job-output").read_text()
+    breaks = 'if mkdir "$NOTES/broke" 2>/dev/null; then touch "$4/exit"; exit 1; fi'
+    stand_in("glite-wms-job-output", f"{breaks}\n{fetch}")
+    assert rig.finish(script("a", "true"))["a"].ok
+    assert (clients / "broke").exists()
+
+
+def test_output_is_not_given_up_while_the_proxy_is_expired(rig, clients, proxy, monkeypatch):
+    monkeypatch.setattr(grid_module, "_FETCH_PATIENCE", timedelta())
+    (clients / "output.fault").write_text("authentication failed")
+    rig.add(script("a", "true"))
+    rig.until(lambda: rig["a"].live)
+    proxy.write_bytes(certificates.proxy(hours=-1))
+    rig.until(lambda: "expired on" in rig.run.trouble or rig["a"].final)
+    proxy.write_bytes(certificates.proxy())
+    (clients / "output.fault").unlink()
+    assert rig.finish()["a"].ok
+
+
+def test_job_of_which_the_grid_says_nothing_holds_up_no_other(rig, clients, stand_in, monkeypatch):
+    monkeypatch.setattr(grid_module, "_IDS_A_COMMAND", 1)
+    silent = queued_job(rig, clients).name
+    status = (clients / "glite-wms-job-status").read_text()
+    stand_in("glite-wms-job-status", f'case "$*" in */{silent}) exit 1 ;; esac\n{status}')
+    rig.add(script("b", "true"))
+    rig.until(lambda: rig["b"].final)
+    assert (rig["b"].state, rig["a"].final) == (JobState.DONE, False)
+
+
+def test_renewal_that_breaks_off_does_not_spoil_the_poll(rig, clients, proxy, monkeypatch):
+    queued_job(rig, clients)
+    monkeypatch.setattr(Glite, "renew_command", lambda *_: ["sh", "-c", "kill -s KILL $$"])
+    proxy.write_bytes(certificates.proxy())
+    (attempt,) = rig["a"].attempts
+    assert rig.executor.poll([attempt])[attempt.id].phase is Phase.QUEUED
 
 
 def queued_job(rig, clients):

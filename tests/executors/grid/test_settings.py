@@ -5,7 +5,7 @@ import pytest
 from bfsubmit.errors import ConfigError
 from bfsubmit.executors import Grid, Local
 from bfsubmit.executors.grid.choice import grid_executor
-from bfsubmit.executors.grid.settings import GridSettings, GridType, read_grid_conf
+from bfsubmit.executors.grid.settings import GridSettings, GridType, given_settings
 
 CLEAN = """# The lab's grid
 GRID=GLITE_WMS
@@ -34,7 +34,7 @@ EXPECTED = GridSettings(
 def read(tmp_path):
     def read(text, encoding="utf-8"):
         (tmp_path / "grid.conf").write_bytes(text.encode(encoding))
-        return read_grid_conf(tmp_path / "grid.conf")
+        return GridSettings(**given_settings(tmp_path / "grid.conf"))
 
     return read
 
@@ -66,11 +66,6 @@ def test_file_as_people_type_it(read, old, new):
 
 def test_empty_values_leave_the_defaults(read):
     assert read('VO=a\nGRID=\nRETRYCOUNT=""\nTIMEOUT= # none\n') == GridSettings(vo="a")
-
-
-def test_empty_file_chooses_no_grid(read):
-    with pytest.raises(ConfigError, match="has no settings"):
-        read("")
 
 
 def test_expression_keeps_its_own_quotes_and_hashes(read):
