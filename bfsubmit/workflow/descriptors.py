@@ -1,38 +1,43 @@
 """Fetches each GASW descriptor once."""
 
+import os
 import re
-import subprocess
 import tempfile
-from collections.abc import Mapping
+import threading
+import time
+from concurrent.futures import Future
 from pathlib import Path
 from urllib.parse import unquote
 
 from bfsubmit import units
-from bfsubmit.errors import Refusal, one_line
+from bfsubmit.errors import Refusal, Unavailable, one_line
+from bfsubmit.execution.host import LocalHost
 from bfsubmit.workflow.gasw import Descriptor, read_descriptor
 from bfsubmit.workflow.location import Location
 from bfsubmit.workflow.storage import Storage
 
 MAX_BYTES = units.MIB
-_SECONDS = 120
+_SECONDS = 300
+_LATE = f"fetching all descriptors may take {_SECONDS} s at most"
 
 
 class Fetcher:
-    """A relative `file:` is looked for in `beside`. `environment` is for the storage commands."""
+    """A relative `file:` is looked for in `beside`. `proxy` is for the storage commands."""
 
-    def __init__(self, storage: Storage, beside: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, storage: Storage, beside: Path, proxy: Path | None) -> None:
         self.files: dict[str, bytes] = {}
         """What belongs in `gasw/`. Only a valid descriptor gets here, since `gasw/` is served."""
         self.names: dict[str, str] = {}
         """The name among `files` for each location."""
         self._storage = storage
         self._beside = beside
-        self._environment = environment
+        self._proxy = proxy
+        self._deadline = time.monotonic() + _SECONDS
 
     def __call__(self, location: str) -> Descriptor:
         try:
             content = self._fetch(location)
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or one_line(error)
             raise Refusal(f"The descriptor {location} cannot be fetched: {reason}") from None
         if len(content) > MAX_BYTES:
@@ -50,30 +55,48 @@ class Fetcher:
         if text.lower().startswith("file:"):
             path = location.path if location.prefix else text[len("file:") :]
             return _read(self._beside / unquote(path))
+        if (seconds := round(self._deadline - time.monotonic(), 1)) <= 0:
+            raise OSError(0, _LATE)
         if location.scheme in ("http", "https"):
-            import requests
+            return _download(text, seconds)
+        with tempfile.TemporaryDirectory() as folder:
+            script, target = Path(folder, "fetch.sh"), Path(folder, "descriptor")
+            script.write_bytes(self._storage.fetch_script(text, target))
+            variables = [f"X509_USER_PROXY={self._proxy}"] if self._proxy else []
+            argv = ["env", *variables, "/bin/sh", str(script)]
+            try:
+                done = LocalHost().run(argv, keep=os.environ, timeout=seconds)
+            except Unavailable:
+                raise OSError(0, _LATE) from None
+            if done.status:
+                raise OSError(0, done.complaint)
+            return _read(target)
 
-            with requests.get(text, timeout=_SECONDS, stream=True) as reply:
+
+def _download(url: str, seconds: float) -> bytes:
+    """In a thread, because a time-out of requests starts again with each byte that arrives."""
+    import requests
+
+    result: Future[bytes] = Future()
+
+    def get() -> None:
+        try:
+            with requests.get(url, timeout=2 * seconds, stream=True) as reply:
                 reply.raise_for_status()
                 content = b""
                 for chunk in reply.iter_content(2**16):
                     if len(content := content + chunk) > MAX_BYTES:
                         break
-                return content
-        with tempfile.TemporaryDirectory() as folder:
-            script, target = Path(folder, "fetch.sh"), Path(folder, "descriptor")
-            script.write_bytes(self._storage.fetch_script(text, target))
-            done = subprocess.run(
-                ["/bin/sh", script],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env=self._environment,
-                timeout=_SECONDS,
-            )
-            if done.returncode:
-                said = done.stderr.decode(errors="replace")[-500:]
-                raise OSError(0, " ".join(said.split()) or f"status {done.returncode}")
-            return _read(target)
+            result.set_result(content)
+        except Exception as error:
+            result.set_exception(error)
+
+    thread = threading.Thread(target=get, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not result.done():
+        raise OSError(0, _LATE)
+    return result.result()
 
 
 def _read(path: Path) -> bytes:

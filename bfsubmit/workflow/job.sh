@@ -31,7 +31,11 @@ twice() { "$@" || "$@"; }
 fetch() {
     case $1 in
         http:* | https:*)
-            if command -v curl >/dev/null; then curl -gfsSL -o "$2" "$1"; else wget -nv -O "$2" "$1"; fi
+            if command -v curl >/dev/null; then
+                curl -gfsSL --speed-time 900 -o "$2" "$1" # wget gives up a stalled transfer by itself
+            else
+                wget -nv -O "$2" "$1"
+            fi
             ;;
         *) download "$1" "$2" ;;
     esac && [ -f "$2" ]

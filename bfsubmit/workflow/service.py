@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import os
 import secrets
 import string
 import traceback
@@ -86,8 +85,7 @@ def create(
     if on_grid := chosen.name == "grid":
         chosen.check()
     storage, pattern = site.storage(chosen), site.pattern(chosen, stored)
-    environment = os.environ | ({"X509_USER_PROXY": str(stored)} if stored else {})
-    fetcher = Fetcher(storage, workflow_file.parent, environment)
+    fetcher = Fetcher(storage, workflow_file.parent.absolute(), stored)
     first_unique = (10**9 + secrets.randbelow(9 * 10**9)) * 10**6
     plan = Planner(workflow, inputs, fetcher, storage, first_unique).plan()
     if on_grid:

@@ -10,7 +10,7 @@ import functools
 import os
 import re
 import shlex
-import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,9 @@ import attrs
 
 from bfsubmit.config import Config
 from bfsubmit.conversion import unknown, unstructure
-from bfsubmit.errors import ConfigError, Refusal
+from bfsubmit.errors import ConfigError, Refusal, Unavailable
 from bfsubmit.execution.executor import Executor
+from bfsubmit.execution.host import LocalHost
 from bfsubmit.execution.job import Job
 from bfsubmit.execution.state import State
 from bfsubmit.executors.grid.choice import grid_executor
@@ -31,6 +32,7 @@ from bfsubmit.workflow.folder import Folder, log_line
 from bfsubmit.workflow.storage import KINDS, Storage
 
 _ENV_SH = b"# Sourced before a workflow starts. Export what the grid's commands need.\n"
+_ENV_SECONDS = 120
 
 
 @attrs.frozen(slots=False)
@@ -74,15 +76,19 @@ class WorkflowSite:
             return dict(os.environ)
         if b"\r" in content:
             raise ConfigError(f"{script} has Windows line ends: save it with Unix ones.")
-        done = subprocess.run(
-            ["bash", "-c", "bash -n ./env.sh || exit; set -a; . ./env.sh >&2; env -0"],
-            cwd=self.server_dir,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        if done.returncode or not done.stdout:
-            raise ConfigError(f"{script} failed: {done.stderr.decode(errors='replace')[-500:]}")
-        pairs = (os.fsdecode(pair).partition("=") for pair in done.stdout.split(b"\0"))
+        # With pipes, a daemon that the script leaves behind would hold us up.
+        line = 'cd "$1" && exec 2>"$2/said" >&2 && bash -n ./env.sh || exit; exec 3>"$2/env"'
+        line += "; set -a --; . ./env.sh 3>&-; env -0 >&3"
+        with tempfile.TemporaryDirectory() as folder:
+            argv = ["bash", "-c", line, "bash", str(self.server_dir), folder]
+            said, listing = Path(folder, "said"), Path(folder, "env")
+            try:
+                status = LocalHost().run(argv, keep=os.environ, timeout=_ENV_SECONDS).status
+            except Unavailable:
+                raise ConfigError(f"{script} was killed, or took over {_ENV_SECONDS} s.") from None
+            if status or not (variables := listing.read_bytes()):
+                raise ConfigError(f"{script} failed: {said.read_text(errors='replace')[-500:]}")
+        pairs = (os.fsdecode(pair).partition("=") for pair in variables.split(b"\0"))
         return {name: value for name, _, value in pairs if name not in ("", "PWD", "OLDPWD")}
 
     def admit(self, pem: bytes) -> Path:

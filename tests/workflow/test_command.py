@@ -94,6 +94,7 @@ def test_kill_ends_the_jobs(lab, cli, spawn, eventually, engine_lives):
         "TERMINATED\nThe workflow was killed" in cli("workflow", "status", lab.folder.name).stdout
     )
     assert lab.starts == ["first-a"]
+    assert "Running on" in next(lab.folder.glob("out/*.out")).read_text()
     assert "not under way" in cli("workflow", "kill", lab.folder.name).stderr
 
 

@@ -1,6 +1,8 @@
 """The engine and the site's settings, on an executor that runs nothing."""
 
 import contextlib
+import socket
+import threading
 from datetime import timedelta
 
 import pytest
@@ -11,7 +13,7 @@ from bfsubmit import Config, Refusal
 from bfsubmit.errors import ConfigError
 from bfsubmit.execution.run import Run
 from bfsubmit.testing.fake import FakeExecutor
-from bfsubmit.workflow import service
+from bfsubmit.workflow import descriptors, service
 from bfsubmit.workflow.inputs import read_inputs
 from bfsubmit.workflow.site import WorkflowSite
 from tests.workflow.documents import after, constant, gasw, iterate, output, word
@@ -167,6 +169,33 @@ def test_what_is_no_descriptor_is_refused_and_not_published(lab, start, web, pla
     assert not lab.folders
 
 
+def test_a_server_that_never_ends_its_answer_is_given_up(lab, start, monkeypatch):
+    monkeypatch.setattr(descriptors, "_SECONDS", 1)
+    over = threading.Event()
+
+    def drip():
+        with contextlib.suppress(OSError), server.accept()[0] as client:
+            client.sendall(b"HTTP/1.0 200 OK\r\nX-Endless: ")
+            while not over.wait(0.05):
+                client.sendall(b"x")
+
+    with socket.create_server(("127.0.0.1", 0)) as server, contextlib.ExitStack() as stack:
+        stack.callback(over.set)
+        threading.Thread(target=drip, daemon=True).start()
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/one.xml"
+        lab.write(gasw("p", url), "xs -> p:x", xs="a")
+        with pytest.raises(Refusal, match="fetching all descriptors may take"):
+            start()
+
+
+def test_a_storage_command_that_hangs_is_given_up(lab, start, stand_in, monkeypatch):
+    monkeypatch.setattr(descriptors, "_SECONDS", 1)
+    stand_in("cp", "exec sleep 600")
+    lab.write(gasw("p", "lfn:/one.xml"), "xs -> p:x", xs="a")
+    with pytest.raises(Refusal, match="fetching all descriptors may take"):
+        start()
+
+
 def test_a_name_stands_for_one_set_of_files(lab, start):
     lab.write(one("p"), "xs -> p:x", xs="a")
     assert start(name="n")[1] == start(name="n")[1] == "workflow-n"
@@ -196,4 +225,21 @@ def test_a_broken_env_sh_is_named(lab, text):
     lab.server.mkdir()
     (lab.server / "env.sh").write_bytes(text.encode())
     with pytest.raises(ConfigError, match=r"env\.sh"):
+        WorkflowSite(Config.load()).environment()
+
+
+def test_env_sh_may_leave_a_daemon_behind(lab):
+    lab.server.mkdir()
+    (lab.server / "env.sh").write_text("(while [ ! -e over ]; do sleep 0.1; done) &\nA=$#\n")
+    try:
+        assert WorkflowSite(Config.load()).environment()["A"] == "0"
+    finally:
+        (lab.server / "over").touch()
+
+
+def test_an_env_sh_that_hangs_is_named(lab, monkeypatch):
+    monkeypatch.setattr("bfsubmit.workflow.site._ENV_SECONDS", 0.2)
+    lab.server.mkdir()
+    (lab.server / "env.sh").write_text("sleep 600\n")
+    with pytest.raises(ConfigError, match=r"env\.sh was killed, or took over"):
         WorkflowSite(Config.load()).environment()

@@ -1,6 +1,8 @@
 """The job's script, run by the real `sh`."""
 
 import os
+import shutil
+import socket
 import subprocess
 
 import pytest
@@ -134,9 +136,23 @@ def test_dirac_is_not_believed_without_the_file(job, store, stand_in, source, st
         {
             "dirac-dms-get-file": f'cp "{store}$1" .; exit 0',
             "dirac-dms-add-file": f'mkdir -p "{store}${{1%/*}}" && cp "$2" "{store}$1"',
-            "dirac-dms-remove-files": f'rm "{store}$1"',
+            "dirac-dms-remove-files": f'rm "{store}$(cat "$1")"',
         },
     )
     assert job(values=(source, "x"), kind="dirac", elements=("DISK",)).returncode == status
-    assert (store / "out/in.txt.copy").exists() == (status == 0)
+    assert os.listdir(store / "out") == ["in.txt.copy"] * (status == 0)
     assert calls().count(f"dirac-dms-get-file {source}\n") == 1 + status
+
+
+def test_gfal_copy_is_not_left_its_limit_of_half_an_hour(job, stand_in):
+    calls = recording(stand_in, {"gfal-copy": "exit 1"})
+    assert job(kind="gfal2", lfn_base="file:///nowhere").returncode == 2
+    assert " -t 0 -T 86400 " in calls()
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_a_download_that_stalls_is_given_up(job, stand_in):
+    stand_in("curl", f'exec {shutil.which("curl")} $(echo "$@" | sed "s/time 900/time 1/")')
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        done = job(values=(f"http://127.0.0.1:{silent.getsockname()[1]}/in.txt", "x"))
+    assert (done.returncode, "too slow" in done.stderr) == (1, True)

@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154
 # DIRAC's data management.
 
 # It downloads into the current folder, under the file's own name.
@@ -15,4 +15,5 @@ upload() {
 
 replicate() { dirac-dms-replicate-lfn "$1" "$2"; }
 
-remove() { dirac-dms-remove-files "$1"; }
+# It takes an argument that is also a local path for a list of LFNs, so it always gets a list.
+remove() { printf '%s\n' "$1" >"$gasw_folder/lfns" && dirac-dms-remove-files "$gasw_folder/lfns"; }
