@@ -26,9 +26,8 @@ from bfsubmit.execution.job import Resources
 from bfsubmit.execution.outcome import Cause, Outcome
 from bfsubmit.execution.state import Owner, State
 from bfsubmit.files import names_in, private_folder, replace_file
-from bfsubmit.flow import scripts
-from bfsubmit.flow.desk import APPEARS_WITHIN
-from bfsubmit.flow.intake import FINISHED
+from bfsubmit.flow import intake, scripts
+from bfsubmit.flow.intake import APPEARS_WITHIN, FINISHED
 from bfsubmit.flow.site import Exit, Site
 from bfsubmit.masking import mask
 
@@ -62,12 +61,9 @@ class Master:
 
     def run(self, job_id: int) -> Exit:
         if (job := self._appeared(job_id)) is None:
-            url = self._site.client.credentials.base_url
-            return Exit(2, f"There is no external job {job_id} at {url}.")
+            return intake.missing(self._site, job_id)
         if job.status in FINISHED:
-            return Exit(
-                int(job.status != "done"), f"External job {job_id} is {job.status} already."
-            )
+            return intake.finished(job)
         name = f"Executable {job.executable_id}"
         try:
             executable = self._executable(job)

@@ -46,7 +46,7 @@ def rehearse(site: Site, job_id: int, executor: str | None) -> Rehearsal:
     company = [job for job in latest.values() if job.id != job_id][:2]
     submit = latest.get(job_id) or client.jobs(id=[job_id, *(j.id for j in company)]).get(job_id)
     if submit is None:
-        raise ConfigError(f"There is no external job {job_id} at {client.credentials.base_url}.")
+        raise ConfigError(intake.missing(site, job_id).message)
     workunit = _workunit_of(site, submit)
     plan = Planner(site, site.load_config(None), workunit, executor).plan()
     if not plan.jobs:

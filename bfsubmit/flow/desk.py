@@ -28,9 +28,6 @@ from bfsubmit.flow.publishing import Publisher
 from bfsubmit.flow.site import FAULTS, Exit, Site, explain
 from bfsubmit.masking import mask
 
-APPEARS_WITHIN = 15
-"""The server starts us before it commits the job, so its row may be this many seconds late."""
-
 log = logging.getLogger("bfsubmit")
 
 
@@ -171,10 +168,9 @@ class Desk:
     def _missing(self, ticket: Ticket) -> Exit | None:
         now = self._site.clock.now()
         ticket.missing_since = now if ticket.missing_since is None else ticket.missing_since
-        if now - ticket.missing_since < APPEARS_WITHIN:
+        if now - ticket.missing_since < intake.APPEARS_WITHIN:
             return None
-        url = self._site.client.credentials.base_url
-        return Exit(2, f"There is no external job {ticket.request.submit} at {url}.")
+        return intake.missing(self._site, ticket.request.submit)
 
     def _take_requests(self) -> list[Run]:
         opened = []

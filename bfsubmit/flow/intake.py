@@ -10,6 +10,8 @@ from bfsubmit.errors import Refusal
 from bfsubmit.flow.site import Exit, Site
 
 FINISHED = ("done", "failed", "resubmitted")
+APPEARS_WITHIN = 15
+"""The server starts us before it commits the job, so its row may be this many seconds late."""
 
 
 @attrs.frozen
@@ -34,7 +36,7 @@ def accept(site: Site, job: ExternalJob) -> Accepted | Exit:
         reason = f"its executable's context is {context}"
         return Exit(2, f"External job {job.id} is not a submitter's: {reason}.")
     if job.status in FINISHED:
-        return Exit(int(job.status != "done"), f"External job {job.id} is {job.status} already.")
+        return finished(job)
     if not for_workunit:
         return turn_away(site, job, f"A submitter needs a workunit, not a {job.client_class}.")
     holder = site.state.holder(site.run_id(job.client_id))
@@ -45,6 +47,14 @@ def accept(site: Site, job: ExternalJob) -> Accepted | Exit:
         )
         return turn_away(site, job, reason) if job.status == "new" else Exit(2, reason)
     return Accepted(job.client_id, workunit)
+
+
+def missing(site: Site, job_id: int) -> Exit:
+    return Exit(2, f"There is no external job {job_id} at {site.client.credentials.base_url}.")
+
+
+def finished(job: ExternalJob) -> Exit:
+    return Exit(int(job.status != "done"), f"External job {job.id} is {job.status} already.")
 
 
 def turn_away(site: Site, job: ExternalJob, reason: str) -> Exit:
