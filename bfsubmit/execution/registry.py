@@ -18,7 +18,7 @@ BUILT_IN = {
     "gridengine": "bfsubmit.executors.gridengine:GridEngine",
     "slurm": "bfsubmit.executors.slurm:Slurm",
     "ssh": "bfsubmit.executors.ssh:Ssh",
-    "drmaa": "bfsubmit.executors.drmaa:Drmaa",
+    "drmaa": "bfsubmit.executors.drmaa.executor:Drmaa",
     "ec2": "bfsubmit.executors.amazon.ec2:Ec2",
     "aws-batch": "bfsubmit.executors.amazon.batch:AwsBatch",
     "grid": "bfsubmit.executors.grid:Grid",
