@@ -6,6 +6,7 @@ import itertools
 import re
 import secrets
 import traceback
+import weakref
 from collections.abc import Callable, Collection, Sequence
 
 import attrs
@@ -62,6 +63,8 @@ class Dispatcher:
         self._slots = Slots(state)
         self._congestion: dict[tuple[Executor, Resources], _Congestion] = {}
         self._members: dict[Executor, Sequence[Executor]] = {}
+        # For each pool, the members that cannot take the run's files.
+        self._unfit = weakref.WeakKeyDictionary[Run, dict[Executor, set[str]]]()
         self._full: set[tuple[str, int]] = set()
         self._paused: str | None = None
 
@@ -122,7 +125,7 @@ class Dispatcher:
                         self.recount(run)
                     return f"Waiting for a free slot (max_running is {capped.max_running})."
             entries = list(itertools.islice(like.values(), size))
-            size, reply = self._submit(run, key, label, entries)
+            size, reply = self._submit(run, pool, key, label, entries)
             self.recount(run)
             if isinstance(reply, Deferred | Unclear):
                 # A submit limit may refuse a whole array and yet take half of it.
@@ -151,7 +154,9 @@ class Dispatcher:
             self._full.add((key, cap))
         return granted
 
-    def _submit(self, run: Run, key: str, label: str, entries: list[Entry]) -> tuple[int, Reply]:
+    def _submit(
+        self, run: Run, pool: Executor, key: str, label: str, entries: list[Entry]
+    ) -> tuple[int, Reply]:
         destination, name = run.executor(key), unique_name(label)
         try:
             if len(entries) > 1:  # the back end may have to be asked for its limit
@@ -162,8 +167,13 @@ class Dispatcher:
         except Exception as error:
             failure = _staging_failure(run, destination, name, error)
             if isinstance(failure, Refused):
+                unfit = self._unfit.setdefault(run, {}).setdefault(pool, set())
+                unfit.add(key)
+                if len(unfit) < len(self._members[pool]):
+                    return len(entries), Deferred(failure.reason)  # another member may do
                 run.commit(_refusals(entries, failure.reason))
             return len(entries), failure
+        self._unfit.get(run, {}).get(pool, set()).discard(key)
         keys = tuple(job.key for job in jobs)
         setbacks = frozenset(a.outcome.cause for e in entries for a in e.attempts if a.outcome)
         folder = f"{workspace.root}/{name}"

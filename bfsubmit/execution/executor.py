@@ -165,6 +165,8 @@ class Executor(abc.ABC):
     """The nodes and the supervisor see the same claim, so "never started" can be proven."""
     visible_after: ClassVar[timedelta] = timedelta()
     """How long a submission can stay out of `poll`'s sight."""
+    written_off_after: ClassVar[timedelta | None] = None
+    """After an outage this long, a cancelled job ends with an unknown fate. `None` is never."""
 
     work_dir: str | None = attrs.field(default=None, converter=optional_path)
     """The workspace, which the nodes must see. The default is in the state folder."""

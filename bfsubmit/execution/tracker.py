@@ -60,6 +60,7 @@ class Tracker:
         self._urgent: set[str] = set()
         self._setbacks: weakref.WeakKeyDictionary[Run, Backoff] = weakref.WeakKeyDictionary()
         self._troubled: dict[str, str] = {}
+        self._heard_at = clock.now()
         interval = executor.poll_interval.total_seconds()
         self._listing = Backoff(clock, min(1, interval), interval)
         self._inquiry = Backoff(clock, min(0.05, interval), min(5, interval))
@@ -70,6 +71,7 @@ class Tracker:
         attempt = entry.attempts[-1]
         due = attempt.submitted + REASON_AFTER
         if not self.tracked:
+            self._heard_at = self._clock.now()
             self._listing.reset()
             self._listing.postpone()
         self.tracked[attempt.id] = Tracked(run, entry, attempt, reason_due=due)
@@ -101,6 +103,22 @@ class Tracker:
                 self._poll(list(self.tracked), self._listing, duty=0.01)
             elif self._urgent and self._inquiry.due:
                 self._poll(sorted(self._urgent), self._inquiry, duty=0.2)
+            if "poll" in self._troubled:
+                self._write_off()
+
+    def _write_off(self) -> None:
+        """End the cancelled attempts at a destination that seems to be gone for good."""
+        limit = self._executor.written_off_after
+        if not limit or self._clock.now() - self._heard_at < limit.total_seconds():
+            return
+        detail = (
+            f"it was cancelled, but its host has not answered for {units.format_duration(limit)}, "
+            "so it may still be running"
+        )
+        stops = {i: tracked.attempt.stop for i, tracked in self.tracked.items()}
+        ids = [i for i, stop in stops.items() if stop and stop[0] is Cause.CANCELLED]
+        outcome = Outcome(cause=Cause.UNKNOWN, detail=detail)
+        self._journal(dict.fromkeys(ids, _NO_RECORD), {}, dict.fromkeys(ids, outcome))
 
     def _read_markers(self) -> None:
         workspace = self._executor.workspace
@@ -129,6 +147,7 @@ class Tracker:
         with self._guarded("poll"):
             # The order matters: a task that the listing misses has written all it ever will.
             statuses = self._executor.poll([self.tracked[i].attempt for i in ids])
+            self._heard_at = self._clock.now()
             wanted = [i for i in ids if self._needs_record(i, statuses.get(i))]
             records = self._executor.workspace.records(wanted)
             hopeless = [i for i, record in records.items() if self._gives_up(i, record, statuses)]
@@ -256,7 +275,9 @@ class Tracker:
     ) -> list[str]:
         """One write for each run. Returns the attempts whose run could not be written to."""
         failed = [i for i, outcome in outcomes.items() if not (outcome.ok or outcome.never_started)]
-        tails = self._executor.workspace.tails(failed)
+        tails = self._executor.workspace.tails(
+            [i for i in failed if outcomes[i].cause is not Cause.UNKNOWN]
+        )
         by_run = defaultdict(list)
         for attempt_id in dict.fromkeys([*records, *(i for i in events if events[i])]):
             by_run[self.tracked[attempt_id].run].append(attempt_id)

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -46,6 +47,8 @@ class Ssh(Processes, Remote):
 
     name: ClassVar[str] = "ssh"
     title: ClassVar[str] = "SSH"
+    # A single host may be gone for good, and nobody else can say that its jobs have ended.
+    written_off_after: ClassVar[timedelta | None] = timedelta(days=1)
 
     hosts: tuple[str, ...] = attrs.field(converter=_hosts)
     """Each is `[USER@]NAME[:PORT]`, which ` slots=N` may follow."""

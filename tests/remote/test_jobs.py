@@ -195,6 +195,34 @@ def test_pool_passes_over_hosts_that_are_down_silent_or_refused(start_sshd, dot_
     assert {rig.output(key) for key in outcomes} == {f"[stdout]\n{good.folder}/home"}
 
 
+def test_pool_refuses_jobs_only_if_no_host_can_write_to_work_dir(start_sshd, tmp_path):
+    bad, good = start_sshd("bad"), start_sshd("good")
+    (bad.folder / "home/work").touch()
+    rig = Rig(Ssh(hosts="bad, good", slots=1, work_dir="~/work/jobs"), tmp_path / "state")
+    assert all(o.ok for o in rig.finish(*(script(key, "true") for key in "abc")).values())
+    (good.folder / "home/work").rename(good.folder / "home/old")
+    (good.folder / "home/work").touch()
+    outcome = rig.finish(script("d", "true"))["d"]
+    assert outcome.cause is Cause.REFUSED
+    assert "work_dir cannot be written to" in outcome.detail
+
+
+def test_cancelled_job_on_a_host_that_never_comes_back_ends_after_a_day(box, tmp_path, gated):
+    clock = FakeClock(patience=200_000)
+    rig = Rig(Ssh(hosts="box"), tmp_path / "state", clock=clock)
+    rig.add(gated("a"), gated("b"))
+    rig.supervisor.step()
+    box.script("stop")
+    rig.cancel("a")
+    for final in (False, False, True):
+        clock.sleep(9 * 3600)
+        rig.supervisor.step()
+        assert rig["a"].final is final
+    assert rig["a"].outcome.cause is Cause.UNKNOWN
+    assert "may still be running" in rig["a"].outcome.detail
+    assert rig["b"].live
+
+
 def test_job_waits_with_the_reason_until_its_only_host_is_back(box, tmp_path):
     box.script("stop")
     rig = Rig(Ssh(hosts="box"), tmp_path / "state")
