@@ -57,7 +57,8 @@ def load(reference: str) -> type[Executor]:
 def spec_of(executor: Executor) -> dict[str, Any]:
     """Ours are stored by name, so that their modules are free to move."""
     cls = type(executor)
-    kind = cls.name if BUILT_IN.get(cls.name) == _reference(cls) else _reference(cls)
+    ours = cls.name in BUILT_IN and load(BUILT_IN[cls.name]) is cls
+    kind = cls.name if ours else _reference(cls)
     return {"kind": kind, "options": unstructure(executor)}
 
 
