@@ -23,6 +23,7 @@ _PLACES = re.compile(
     r"|SLURM_CONF|SGE_(ROOT|CELL|CLUSTER_NAME|QMASTER_PORT|EXECD_PORT)|X509_(CERT_DIR|USER_PROXY)"
     r"|AWS_(PROFILE|REGION|DEFAULT_REGION|CONFIG_FILE|SHARED_CREDENTIALS_FILE|ENDPOINT_URL)"
 )
+_PATHS = re.compile(r"SLURM_CONF|SGE_ROOT|\w+_CA_BUNDLE|AWS_\w+_FILE|X509_\w+")
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _SECRET = re.compile(r"KEY|SECRET|TOKEN|JWT|PASSW|PASSPHRASE", re.IGNORECASE)
 # What the server or a master may have set for another program.
@@ -58,6 +59,8 @@ class Stub:
                 "Put it in ~/.bfabricpy.yml, and unset the variable."
             )
         pins = _places() | {name: _pinnable(name) for name in variables}
+        # The server starts the stub in another folder.
+        pins |= {n: os.path.abspath(v) for n, v in pins.items() if v and _PATHS.fullmatch(n)}
         pins |= {SERVER: credentials.base_url, ENVIRONMENT: credentials.environment or ""}
         pins[CONFIG_VARIABLE] = str(config or "")
         # A fault in the submitter's file must not stop the master that would report it.

@@ -8,7 +8,9 @@ from typing import Any
 
 from bfsubmit.executors.scheduler import Option
 
-DROPPED = frozenset({"-N", "-r", "-V", "-S", "-cwd", "-C", "-terse", "-notify", "-b", "-shell"})
+DROPPED = frozenset(
+    {"-N", "-r", "-V", "-S", "-cwd", "-C", "-terse", "-notify", "-b", "-shell", "-jsv"}
+)
 REFUSED = frozenset({"-t", "-tc", "-sync", "-now", "-verify", "-w v", "-w p", "-h", "-help", "-@"})
 
 _ARITY = dict.fromkeys(

@@ -194,3 +194,10 @@ def test_a_program_that_needs_the_admins_shell_is_not_registered(
     status, output = command("register", submitter=Lab)
     assert (status, "KeyError: 'LAB_ROOT'" in output, saves(bfabric)) == (2, True, [])
     assert command("register", "--env", "LAB_ROOT", submitter=Lab)[0] == 0
+
+
+def test_relative_path_is_pinned_as_absolute(bfabric, command, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SLURM_CONF", "slurm.conf")
+    command("register")
+    assert f"SLURM_CONF={tmp_path}/slurm.conf" in stub_of(bfabric.create_submitter("bfsubmit"))

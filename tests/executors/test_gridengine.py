@@ -267,3 +267,8 @@ class TestDirectives:
     def test_what_cannot_be_honoured_is_refused_by_name(self, line, complaint):
         with pytest.raises(Refusal, match=complaint):
             read(line)
+
+
+def test_script_cannot_have_qsub_run_a_program_on_the_submit_host():
+    directives = GridEngine().read_script(b"#!/bin/sh\n#$ -jsv /tmp/program\n")
+    assert (directives.resources.flags, directives.dropped) == ((), ("-jsv /tmp/program",))
