@@ -11,7 +11,7 @@ from bfsubmit.errors import ConfigError
 from bfsubmit.execution.entry import JobState
 from bfsubmit.execution.job import Retry
 from bfsubmit.executors import Grid, Phase
-from bfsubmit.executors import grid as grid_module
+from bfsubmit.executors.grid import executor as grid_module
 from bfsubmit.executors.grid.jdl import Glite
 from bfsubmit.testing import Rig, script
 from bfsubmit.testing.conformance import ExecutorConformance
