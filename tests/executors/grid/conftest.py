@@ -22,6 +22,7 @@ def proxy(tmp_path):
 @pytest.fixture
 def clients(stand_in):
     """The folder of the stand-in grid. `VERB.fault` there makes a command fail with that text."""
+    pytest.importorskip("classad2")
     program = shlex.join([sys.executable, str(Path(__file__).with_name("clients.py"))])
     for prefix, verbs in COMMANDS.items():
         for verb in verbs:

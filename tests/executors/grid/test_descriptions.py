@@ -1,4 +1,3 @@
-import classad2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,6 +5,8 @@ from hypothesis import strategies as st
 from bfsubmit import Refusal, Resources
 from bfsubmit.executors import Grid, Submission
 from bfsubmit.testing import script
+
+classad2 = pytest.importorskip("classad2")
 
 FULL = {"memory": "2G", "time": "1h", "cpus": 4, "queue": "short"}
 
