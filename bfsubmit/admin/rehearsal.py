@@ -15,6 +15,7 @@ from bfsubmit.flow import intake, planning
 from bfsubmit.flow.planning import Plan, Planner
 from bfsubmit.flow.site import Exit, Site
 from bfsubmit.flow.targets import Targets
+from bfsubmit.slicing import sliced
 
 _EXECUTABLES_A_QUERY = 30
 """So that their jobs fit on one page: a last page of one job would count as a single read."""
@@ -88,11 +89,11 @@ def _jobs_of(
 ) -> dict[int, ExternalJob]:
     ids = [executable.id for executable in workunit.executables]
     found: dict[int, ExternalJob] = {}
-    for start in range(0, len(ids), _EXECUTABLES_A_QUERY):
+    for some in sliced(ids, _EXECUTABLES_A_QUERY):
         found |= client.jobs(
             cliententityid=[job.client_id for job in company],
             executableid=[
-                *ids[start : start + _EXECUTABLES_A_QUERY],
+                *some,
                 *(job.executable_id for job in company if job.executable_id),
             ],
         )

@@ -11,6 +11,7 @@ from bfsubmit.bfabric.errors import Rejected, Silence
 from bfsubmit.clock import Clock
 from bfsubmit.errors import BfsubmitError, ConfigError, Unavailable
 from bfsubmit.masking import mask
+from bfsubmit.slicing import sliced
 
 if TYPE_CHECKING:
     from lxml.etree import _Element
@@ -182,5 +183,5 @@ def _split(query: Item) -> Iterator[Item]:
         return
     name = max(lists, key=lambda key: len(lists[key]))
     size = max(len(lists[name]) - excess, min(len(lists[name]), QUERY_LIMIT) // 2, 1)
-    for start in range(0, len(lists[name]), size):
-        yield from _split({**query, name: lists[name][start : start + size]})
+    for some in sliced(lists[name], size):
+        yield from _split({**query, name: some})

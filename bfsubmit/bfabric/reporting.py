@@ -10,6 +10,7 @@ from bfsubmit.bfabric.client import BATCH, Client
 from bfsubmit.bfabric.entities import ExternalJob, Workunit
 from bfsubmit.bfabric.errors import Fault, Rejected
 from bfsubmit.errors import BfsubmitError
+from bfsubmit.slicing import sliced
 from bfsubmit.text import plain
 
 _MAX_TEXT = 20_000
@@ -42,8 +43,7 @@ def send(client: Client, updates: Sequence[Update]) -> dict[int, Rejected]:
     A status is never lost because of its text, and a job that was deleted needs none.
     """
     refused = {}
-    for start in range(0, len(updates), BATCH):
-        batch = updates[start : start + BATCH]
+    for batch in sliced(updates, BATCH):
         try:
             results = client.try_save("externaljob", [update.item() for update in batch])
             again = [u for u, result in zip(batch, results, strict=True) if _is_refusal(result)]

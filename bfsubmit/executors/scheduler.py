@@ -26,6 +26,7 @@ from bfsubmit.execution.executor import (
 from bfsubmit.execution.host import SIGNALLED
 from bfsubmit.execution.job import Resources, check_environment
 from bfsubmit.executors.hosted import Reachable
+from bfsubmit.slicing import sliced
 
 _IDS_A_COMMAND = 1000
 # Only a "#" that begins a word, outside quotes, begins a comment.
@@ -147,9 +148,9 @@ class Scheduler(Reachable):
 
     def cancel(self, attempts: Sequence[Attempt]) -> None:
         ids = [attempt.native_id for attempt in attempts if attempt.native_id]
-        for start in range(0, len(ids), _IDS_A_COMMAND):
+        for some in sliced(ids, _IDS_A_COMMAND):
             # The next listing shows whether it worked.
-            self.run(self.cancel_command(ids[start : start + _IDS_A_COMMAND]))
+            self.run(self.cancel_command(some))
 
     def preview(self, submission: Submission) -> str:
         command = shlex.join(self.submit_command(submission))

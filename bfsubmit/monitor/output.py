@@ -9,6 +9,7 @@ import attrs
 from bfsubmit.execution.executor import Attempt
 from bfsubmit.execution.run import Run
 from bfsubmit.execution.workspace import Chunk, Workspace
+from bfsubmit.slicing import sliced
 from bfsubmit.text import plain
 from bfsubmit.units import MIB
 
@@ -65,8 +66,7 @@ class OutputReader:
             workspace = self._run.executor(destination).workspace
             limit = _GLANCE if known else self._size
             count = min(max(MOST // (2 * limit), 1), 100)
-            for start in range(0, len(like), count):
-                batch = like[start : start + count]
+            for batch in sliced(like, count):
                 found = workspace.read([f"{a.id}/{s}" for a in batch for s in _STREAMS], limit)
                 for attempt in batch:
                     whole = not growing or attempt.outcome is not None

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from bfsubmit.errors import BfsubmitError
 from bfsubmit.execution.run import Run
+from bfsubmit.slicing import sliced
 from bfsubmit.text import plain
 
 _BATCH = 25
@@ -25,8 +26,8 @@ def tails_of(run: Run) -> dict[str, str]:
     deadline = time.monotonic() + _SECONDS
     for destination, ids in unread.items():
         with contextlib.suppress(BfsubmitError, OSError):
-            for start in range(0, len(ids), _BATCH):
-                others |= run.executor(destination).workspace.tails(ids[start : start + _BATCH])
+            for some in sliced(ids, _BATCH):
+                others |= run.executor(destination).workspace.tails(some)
                 if time.monotonic() > deadline:
                     break
     return _shortened(failed) | _shortened(others)

@@ -19,6 +19,7 @@ from bfsubmit.execution.supervisor import Supervisor
 from bfsubmit.files import replace_file
 from bfsubmit.monitor.page import write_run_page
 from bfsubmit.monitor.summary import Background
+from bfsubmit.slicing import sliced
 from bfsubmit.workflow.folder import COMPLETED
 from bfsubmit.workflow.inputs import write_inputs
 from bfsubmit.workflow.setup import Setup
@@ -147,8 +148,8 @@ class Engine:
 
     def _add(self, keys: Sequence[str]) -> None:
         executor = self._run.executor(self.setup.executor)
-        for start in range(0, len(keys), _BATCH):
-            jobs = [self.setup.job(k, self._plan.steps[k]) for k in keys[start : start + _BATCH]]
+        for some in sliced(keys, _BATCH):
+            jobs = [self.setup.job(k, self._plan.steps[k]) for k in some]
             for name, script in (file for job in jobs for file in job.files.items()):
                 self._folder.keep(f"sh/{name}", script)
             self._supervisor.add(self._run, jobs, executor, again=True)

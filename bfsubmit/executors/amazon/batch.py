@@ -24,6 +24,7 @@ from bfsubmit.execution.outcome import Cause
 from bfsubmit.execution.workspace import Record
 from bfsubmit.executors.amazon.api import Api, NotNow, Rejected
 from bfsubmit.executors.amazon.base import Amazon, texts
+from bfsubmit.slicing import sliced
 
 _IDS_A_REQUEST = 100
 _OVERRIDE_CHARACTERS = 8192
@@ -152,8 +153,8 @@ class AwsBatch(Amazon):
     def _describe(self, ids: Collection[str]) -> dict[str, Mapping[str, Any]]:
         ordered = sorted(ids)
         jobs: dict[str, Mapping[str, Any]] = {}
-        for start in range(0, len(ordered), _IDS_A_REQUEST):
-            reply = self._batch.call("describe_jobs", jobs=ordered[start : start + _IDS_A_REQUEST])
+        for some in sliced(ordered, _IDS_A_REQUEST):
+            reply = self._batch.call("describe_jobs", jobs=some)
             jobs |= {job["jobId"]: job for job in reply["jobs"]}
         return jobs
 

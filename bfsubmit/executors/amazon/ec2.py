@@ -35,6 +35,7 @@ from bfsubmit.executors.amazon.base import (
     positive,
     texts,
 )
+from bfsubmit.slicing import sliced
 from bfsubmit.units import Bytes
 
 _SLOTS: int | None = 10
@@ -158,8 +159,7 @@ class Ec2(Amazon):
         # One id that EC2 has forgotten would fail the whole request, so they are looked up.
         wanted = {attempt.id for attempt in attempts}
         ids = [i.id for i in self._instances() if i.attempt in wanted and not i.leaving]
-        for start in range(0, len(ids), _INSTANCES_A_REQUEST):
-            some = ids[start : start + _INSTANCES_A_REQUEST]
+        for some in sliced(ids, _INSTANCES_A_REQUEST):
             self._ec2.call("terminate_instances", InstanceIds=some)
 
     def release(self, attempts: Sequence[Attempt]) -> None:

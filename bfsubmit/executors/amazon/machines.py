@@ -9,6 +9,7 @@ from bfsubmit import units
 from bfsubmit.errors import ConfigError, Refusal
 from bfsubmit.execution.job import Resources
 from bfsubmit.executors.amazon.api import Api
+from bfsubmit.slicing import sliced
 
 _TYPES_A_REQUEST = 100
 GIB = 2**30
@@ -30,8 +31,7 @@ class InstanceType:
 def describe_types(ec2: Api, names: Sequence[str]) -> list[InstanceType]:
     """Smallest first, and equal ones in the site's order."""
     found: dict[str, InstanceType] = {}
-    for start in range(0, len(names), _TYPES_A_REQUEST):
-        some = names[start : start + _TYPES_A_REQUEST]
+    for some in sliced(names, _TYPES_A_REQUEST):
         for page in ec2.pages("describe_instance_types", InstanceTypes=some):
             found |= {
                 facts["InstanceType"]: _instance_type(facts) for facts in page["InstanceTypes"]

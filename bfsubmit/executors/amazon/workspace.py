@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from bfsubmit.errors import Unavailable
 from bfsubmit.execution.workspace import MARKERS, Chunk, Workspace
 from bfsubmit.executors.amazon.api import CONNECTIONS, Api, Rejected
+from bfsubmit.slicing import sliced
 
 T = TypeVar("T")
 
@@ -73,8 +74,8 @@ class S3Workspace(Workspace):
         # A node that finds the claim free must not find its task any more.
         bundles = {path for path in doomed if path.endswith(f"/{BUNDLE}")}
         for group in (sorted(bundles), sorted(doomed - bundles)):
-            for start in range(0, len(group), _KEYS_A_REQUEST):
-                self._delete(group[start : start + _KEYS_A_REQUEST])
+            for some in sliced(group, _KEYS_A_REQUEST):
+                self._delete(some)
 
     def _delete(self, paths: Iterable[str]) -> None:
         request = {"Objects": [{"Key": self._prefix + path} for path in paths], "Quiet": True}

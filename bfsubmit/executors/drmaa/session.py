@@ -19,6 +19,7 @@ from typing import Any
 import attrs
 
 from bfsubmit.errors import BfsubmitError, ConfigError, Unavailable, missing_extra
+from bfsubmit.slicing import sliced
 
 Attributes = dict[str, str | list[str]]
 """A job template, under the names of DRMAA's C binding."""
@@ -176,7 +177,7 @@ class Session:
 
     def _ask_in_parts(self, name: str, items: Sequence[object], *rest: object) -> list[Any]:
         """So that the time limit holds for any number of jobs."""
-        parts = (items[i : i + _IDS_A_REQUEST] for i in range(0, len(items), _IDS_A_REQUEST))
+        parts = sliced(items, _IDS_A_REQUEST)
         return [answer for part in parts for answer in self._ask(name, part, *rest)]
 
     def _ask(self, *request: object) -> Any:

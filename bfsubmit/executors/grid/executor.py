@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -40,6 +40,7 @@ from bfsubmit.executors.grid.settings import VO_NAME, GridType, given_settings
 from bfsubmit.executors.hosted import Hosted
 from bfsubmit.executors.paths import absolute_path
 from bfsubmit.files import replace_file
+from bfsubmit.slicing import sliced
 
 _PROFILES: dict[GridType | None, type[Profile]] = {
     GridType.GLITE_WMS: Glite,
@@ -177,7 +178,9 @@ class Grid(Hosted):
         return statuses
 
     def cancel(self, attempts: Sequence[Attempt]) -> None:
-        for ids in _batches([job_id for attempt in attempts if (job_id := self._id(attempt))]):
+        for ids in sliced(
+            [job_id for attempt in attempts if (job_id := self._id(attempt))], _IDS_A_COMMAND
+        ):
             self._client(self._profile.cancel_command(ids))
 
     def preview(self, submission: Submission) -> str:
@@ -256,7 +259,7 @@ class Grid(Hosted):
     ) -> dict[str, Sighting]:
         """Jobs of which the grid says nothing must not hide those of which there is news."""
         seen, trouble = dict(ends), ""
-        for ids in _batches(all_ids):
+        for ids in sliced(all_ids, _IDS_A_COMMAND):
             command = self._profile.status_command(ids)
             done = self._client(command)
             seen |= {sighting.id: sighting for sighting in self._profile.sightings(done, ids)}
@@ -299,7 +302,9 @@ class Grid(Hosted):
             return
         sandboxes = {job_id: self._sandbox(attempt.name) for job_id, attempt in live.items()}
         proxy = Path(str(self.proxy))
-        for ids in _batches([i for i, box in sandboxes.items() if box.submitted_before(proxy)]):
+        for ids in sliced(
+            [i for i, box in sandboxes.items() if box.submitted_before(proxy)], _IDS_A_COMMAND
+        ):
             if not self._client(self._profile.renew_command(ids) or ()).status:
                 for job_id in ids:
                     sandboxes[job_id].note_renewal()
@@ -308,10 +313,6 @@ class Grid(Hosted):
 def _require(program: str) -> None:
     if not shutil.which(program):
         raise ConfigError(f"There is no {program} on the PATH: install the grid's client.")
-
-
-def _batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (ids[start : start + _IDS_A_COMMAND] for start in range(0, len(ids), _IDS_A_COMMAND))
 
 
 def _complaint(done: Completed) -> str:

@@ -28,6 +28,7 @@ from bfsubmit.execution.executor import (
 from bfsubmit.execution.job import Job
 from bfsubmit.execution.workspace import Record, Workspace
 from bfsubmit.execution.wrapper import submission_files
+from bfsubmit.slicing import sliced
 
 TASKS, AGENTS = "pilot/tasks", "pilot/agents"
 _REPLY_BYTES = 2**20
@@ -92,8 +93,8 @@ class Crew:
         for ticket in self.tickets(TASKS):
             # Tasks are taken in order, so the last are the likeliest to be free.
             ids, before = ticket.ids[::-1], len(found)
-            for start in range(0, len(ids), 50):
-                records = self._workspace.records(ids[start : start + 50])
+            for some in sliced(ids, 50):
+                records = self._workspace.records(some)
                 found += [i for i, record in records.items() if record == Record()]
                 if len(found) >= self._size:
                     return found[: self._size]
