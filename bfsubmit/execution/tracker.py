@@ -217,11 +217,12 @@ class Tracker:
                 waited = attempt_id in hopeless and not record.claimed
                 events[attempt_id] = list(self._news(tracked, status, waited=waited))
             if record.exit_code is not None:
-                if status and status.phase is Phase.STUCK and status.cause and record.stopped:
+                doubtful = self._executor.awaits_verdict(record)
+                # The command may get the back end's signal, and end, before the wrapper does.
+                if status and status.cause and (doubtful or record.stopped):
                     verdict = status.cause, status.reason
                 silent = not status or status.phase not in (Phase.ENDED, Phase.STUCK)
-                awaited = silent and self._executor.awaits_verdict(record)
-                if not awaited or self._outlasted_grace(tracked):
+                if not (silent and doubtful) or self._outlasted_grace(tracked):
                     outcomes[attempt_id] = witnesses.recorded_outcome(attempt, record, verdict)
                     # A back end may have put the task in its queue again.
                     doomed += [attempt] if status and status.phase in _WAITING else []

@@ -134,5 +134,5 @@ def test_a_script_cannot_charge_another_project(bfabric, accounting, backend, ev
     script = "#!/bin/sh\n#SBATCH -A p1\n"
     run = bfabric.add_workunit([script], container_id=7)
     assert accounting[0]().run(run.submit_job.id).status == 0
-    listing = slurm.run("squeue", "--noheader", "--states=all", "--format=%j %a")
-    assert re.findall(rf"^WU{run.workunit.id}-\w+ (.*)", listing, re.MULTILINE) == ["p7"]
+    job = re.search(r"Slurm job (\d+)", run.jobs[0].log)[1]
+    assert slurm.run("squeue", "-h", "--states=all", "--format=%a", "-j", job).split() == ["p7"]

@@ -202,6 +202,14 @@ def test_back_ends_word_alone_is_never_success(rig):
     assert rig.finish()["a"].cause is Cause.LOST
 
 
+def test_requeued_job_is_no_success_even_if_its_command_exited_with_0(make_rig):
+    rig = make_rig(overturns=True)
+    (task,) = held(rig)
+    task.finish(0)
+    task.status = Status(Phase.STUCK, cause=Cause.PREEMPTED)
+    assert rig.finish()["a"].cause is Cause.PREEMPTED
+
+
 def test_requeued_job_runs_once_and_is_taken_out_of_the_queue(make_rig):
     rig = make_rig(overturns=True)
     (task,) = held(rig)
