@@ -130,6 +130,11 @@ class Attempt:
     def id(self) -> str:
         return f"{self.name}/{self.index}"
 
+    @property
+    def cancelled(self) -> bool:
+        """Someone has asked for its end."""
+        return self.stop is not None and self.stop[0] is Cause.CANCELLED
+
 
 @attrs.frozen(kw_only=True)
 class Directives:

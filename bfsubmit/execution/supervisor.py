@@ -14,6 +14,7 @@ from bfsubmit.execution.executor import Executor
 from bfsubmit.execution.job import Job
 from bfsubmit.execution.journal import Event
 from bfsubmit.execution.outcome import Cause, Outcome
+from bfsubmit.execution.recorder import Recorder
 from bfsubmit.execution.run import Run, ended
 from bfsubmit.execution.state import State
 from bfsubmit.execution.tracker import Tracker, stopping
@@ -101,7 +102,7 @@ class Supervisor:
         run.commit(
             stopping(e.job.key, Cause.CANCELLED, reason) if e.live else ended(e.job.key, outcome)
             for e in sorted(entries, key=lambda entry: -entry.job.stage)
-            if not (e.live and e.live.stop and e.live.stop[0] is Cause.CANCELLED)
+            if not (e.live and e.live.cancelled)
         )
         for entry in entries:
             if attempt := entry.live:
@@ -159,16 +160,16 @@ class Supervisor:
     def _track(self, run: Run, entry: Entry, *, adopted: bool = False) -> None:
         key = entry.attempts[-1].destination
         if key not in self._trackers:
-            self._trackers[key] = Tracker(run.executor(key), self._clock, self._conclude, self.wake)
+            recorder = Recorder(run.executor(key), self._clock, self._conclude, self.wake)
+            self._trackers[key] = Tracker(run.executor(key), self._clock, recorder)
         self._trackers[key].track(run, entry, adopted=adopted)
 
     def _conclude(self, run: Run, entry: Entry, outcome: Outcome) -> Event:
         now, attempt = self._clock.now(), entry.attempts[-1]
         end = min(max(outcome.ended or now, attempt.started or attempt.submitted), now)
         outcome = attrs.evolve(outcome, ended=round(end, 3))
-        cancelled = attempt.stop is not None and attempt.stop[0] is Cause.CANCELLED
         again = False
-        if outcome.cause not in retry.FINAL and not cancelled:
+        if outcome.cause not in retry.FINAL and not attempt.cancelled:
             again = retry.wants_retry(entry, outcome)
             if self._decide_retry and not outcome.never_started:
                 again = self._decide_retry(run, run.result(entry, outcome), again)

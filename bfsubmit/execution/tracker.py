@@ -2,20 +2,17 @@
 
 import contextlib
 import traceback
-import weakref
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
-
-import attrs
+from collections.abc import Collection, Iterator, Mapping
 
 from bfsubmit import units
 from bfsubmit.clock import Backoff, Clock
 from bfsubmit.errors import BfsubmitError, one_line
 from bfsubmit.execution import witnesses
 from bfsubmit.execution.entry import Entry
-from bfsubmit.execution.executor import Attempt, Executor, Phase, Status
+from bfsubmit.execution.executor import Executor, Phase, Status
 from bfsubmit.execution.journal import Event
 from bfsubmit.execution.outcome import Cause, Outcome
+from bfsubmit.execution.recorder import Recorder, Sighting, Tracked
 from bfsubmit.execution.run import Run
 from bfsubmit.execution.workspace import Record
 from bfsubmit.masking import mask
@@ -28,37 +25,16 @@ REASON_INTERVAL = 600
 _NO_RECORD = Record()
 
 
-@attrs.define(eq=False)
-class Tracked:
-    run: Run
-    entry: Entry
-    attempt: Attempt
-    doubted_since: float | None = None
-    """When a poll first failed to settle an attempt that seems to have ended."""
-    reason_due: float = 0
-
-
 class Tracker:
-    """Reads markers often, asks about doubtful attempts soon, and lists everything seldom.
+    """Reads markers often, asks about doubtful attempts soon, and lists everything seldom."""
 
-    `conclude` turns an outcome into its event; `changed` hears of every run that was written to.
-    """
-
-    def __init__(
-        self,
-        executor: Executor,
-        clock: Clock,
-        conclude: Callable[[Run, Entry, Outcome], Event],
-        changed: Callable[[Run], None],
-    ) -> None:
+    def __init__(self, executor: Executor, clock: Clock, recorder: Recorder) -> None:
         self.tracked: dict[str, Tracked] = {}
         self._executor = executor
         self._clock = clock
-        self._conclude = conclude
-        self._changed = changed
+        self._recorder = recorder
         self._unread: dict[str, bool] = {}
         self._urgent: set[str] = set()
-        self._setbacks: weakref.WeakKeyDictionary[Run, Backoff] = weakref.WeakKeyDictionary()
         self._troubled: dict[str, str] = {}
         self._heard_at = clock.now()
         interval = executor.poll_interval.total_seconds()
@@ -115,32 +91,27 @@ class Tracker:
             f"it was cancelled, but its host has not answered for {units.format_duration(limit)}, "
             "so it may still be running"
         )
-        stops = {i: tracked.attempt.stop for i, tracked in self.tracked.items()}
-        ids = [i for i, stop in stops.items() if stop and stop[0] is Cause.CANCELLED]
         outcome = Outcome(cause=Cause.UNKNOWN, detail=detail)
-        self._journal(dict.fromkeys(ids, _NO_RECORD), {}, dict.fromkeys(ids, outcome))
+        cancelled = (t for t in self.tracked.values() if t.attempt.cancelled)
+        self._record([Sighting(tracked, outcome=outcome) for tracked in cancelled])
 
     def _read_markers(self) -> None:
         workspace = self._executor.workspace
         for attempt_id, is_end in workspace.take_markers(self.tracked).items():
             self._unread[attempt_id] = is_end or self._unread.get(attempt_id, False)
         self._look.postpone(workspace.marker_interval)
-        news = {a: end for a, end in self._unread.items() if self._may(self.tracked[a].run)}
-        if not news:
-            return
-        records = workspace.records(news)
-        outcomes = {}
-        for attempt_id, record in records.items():
-            attempt = self.tracked[attempt_id].attempt
+        news = [a for a in self._unread if self._recorder.is_ready(self.tracked[a].run)]
+        sightings = []
+        for attempt_id, record in workspace.records(news).items():
+            sightings.append(sighting := Sighting(self.tracked[attempt_id], record))
             if record.exit_code is not None and not self._executor.awaits_verdict(record):
-                outcomes[attempt_id] = witnesses.recorded_outcome(attempt, record, None)
-            elif record.exit_code is not None or news[attempt_id]:
+                sighting.outcome = witnesses.recorded_outcome(
+                    sighting.tracked.attempt, record, None
+                )
+            elif record.exit_code is not None or self._unread[attempt_id]:
                 self.hurry(attempt_id)
-        for attempt_id in news.keys() - self._journal(records, {}, outcomes):
-            self._unread.pop(attempt_id, None)
-
-    def _may(self, run: Run) -> bool:
-        return run not in self._setbacks or self._setbacks[run].due
+        for sighting in self._record(sightings):
+            self._unread.pop(sighting.tracked.attempt.id, None)
 
     def _poll(self, ids: list[str], timer: Backoff, *, duty: float) -> None:
         began = self._clock.now()
@@ -205,46 +176,64 @@ class Tracker:
         records: Mapping[str, Record],
         hopeless: Collection[str],
     ) -> None:
-        events: dict[str, list[Event]] = {}
-        outcomes: dict[str, Outcome] = {}
-        doomed = []
+        sightings, doomed = [], []
         for attempt_id in ids:
             tracked, status = self.tracked[attempt_id], statuses.get(attempt_id)
-            attempt, record = tracked.attempt, records.get(attempt_id, _NO_RECORD)
-            verdict = witnesses.verdict_of(status)
+            sighting = Sighting(tracked, records.get(attempt_id, _NO_RECORD))
+            given_up = attempt_id in hopeless
             if status:
-                attempt.native_id = status.id or attempt.native_id
-                waited = attempt_id in hopeless and not record.claimed
-                events[attempt_id] = list(self._news(tracked, status, waited=waited))
-            if record.exit_code is not None:
-                doubtful = self._executor.awaits_verdict(record)
-                # The command may get the back end's signal, and end, before the wrapper does.
-                if status and status.cause and (doubtful or record.stopped):
-                    verdict = status.cause, status.reason
-                silent = not status or status.phase not in (Phase.ENDED, Phase.STUCK)
-                if not (silent and doubtful) or self._outlasted_grace(tracked):
-                    outcomes[attempt_id] = witnesses.recorded_outcome(attempt, record, verdict)
-                    # A back end may have put the task in its queue again.
-                    doomed += [attempt] if status and status.phase in _WAITING else []
-                else:
-                    self.hurry(attempt_id)
+                tracked.attempt.native_id = status.id or tracked.attempt.native_id
+                waited = given_up and not sighting.record.claimed
+                sighting.events += self._news(tracked, status, waited=waited)
+                sighting.node = status.node
+            if sighting.record.exit_code is not None:
+                sighting.outcome = self._recorded_end(tracked, sighting.record, status)
+                # A back end may have put the task in its queue again.
+                doomed += [tracked.attempt] if sighting.outcome and _is_waiting(status) else []
             elif _is_live(status):
-                tracked.doubted_since = None
-                if attempt.stop or any(e["event"] == "stopping" for e in events[attempt_id]):
-                    doomed += [attempt] if attempt.stop else []
-                    self.hurry(attempt_id)
-                else:
-                    self._urgent.discard(attempt_id)
-            elif attempt_id in hopeless and record.claimed:
-                # It has started since the listing.
-                tracked.doubted_since = None
-            elif self._is_over(tracked, record, status):
-                outcomes[attempt_id] = witnesses.unrecorded_outcome(attempt, record, verdict)
+                self._follow(sighting)
+                doomed += [tracked.attempt] if tracked.attempt.stop else []
+            elif given_up and sighting.record.claimed:
+                tracked.doubted_since = None  # it has started since the listing
+            elif given_up or sighting.record.claimed or tracked.attempt.started is not None:
+                sighting.outcome = self._unrecorded_end(tracked, sighting.record, status)
             else:
-                self.hurry(attempt_id)
-        self._journal(records, events, outcomes, statuses)
+                self.hurry(attempt_id)  # even if its time has just run out: the claim comes first
+            if attempt_id in records or sighting.events:
+                sightings.append(sighting)
+        self._record(sightings)
         if doomed:
             self._executor.cancel(doomed)
+
+    def _recorded_end(
+        self, tracked: Tracked, record: Record, status: Status | None
+    ) -> Outcome | None:
+        doubtful, verdict = self._executor.awaits_verdict(record), witnesses.verdict_of(status)
+        # The command may get the back end's signal, and end, before the wrapper does.
+        if status and status.cause and (doubtful or record.stopped):
+            verdict = status.cause, status.reason
+        silent = not status or status.phase not in (Phase.ENDED, Phase.STUCK)
+        if silent and doubtful and not self._outlasted_grace(tracked):
+            self.hurry(tracked.attempt.id)
+            return None
+        return witnesses.recorded_outcome(tracked.attempt, record, verdict)
+
+    def _unrecorded_end(
+        self, tracked: Tracked, record: Record, status: Status | None
+    ) -> Outcome | None:
+        if not self._is_over(tracked, record, status):
+            self.hurry(tracked.attempt.id)
+            return None
+        return witnesses.unrecorded_outcome(tracked.attempt, record, witnesses.verdict_of(status))
+
+    def _follow(self, sighting: Sighting) -> None:
+        """A live attempt needs no special attention, unless it is being ended."""
+        tracked = sighting.tracked
+        tracked.doubted_since = None
+        if tracked.attempt.stop or any(event["event"] == "stopping" for event in sighting.events):
+            self.hurry(tracked.attempt.id)
+        else:
+            self._urgent.discard(tracked.attempt.id)
 
     def _news(self, tracked: Tracked, status: Status, *, waited: bool) -> Iterator[Event]:
         attempt, key = tracked.attempt, tracked.entry.job.key
@@ -267,75 +256,12 @@ class Tracker:
             tracked.reason_due = self._clock.now() + REASON_INTERVAL
             yield {"event": "waiting", "key": key, "reason": reason}
 
-    def _journal(
-        self,
-        records: Mapping[str, Record],
-        events: Mapping[str, list[Event]],
-        outcomes: Mapping[str, Outcome],
-        statuses: Mapping[str, Status] | None = None,
-    ) -> list[str]:
-        """One write for each run. Returns the attempts whose run could not be written to."""
-        failed = [i for i, outcome in outcomes.items() if not (outcome.ok or outcome.never_started)]
-        tails = self._executor.workspace.tails(
-            [i for i in failed if outcomes[i].cause is not Cause.UNKNOWN]
-        )
-        by_run = defaultdict(list)
-        for attempt_id in dict.fromkeys([*records, *(i for i in events if events[i])]):
-            by_run[self.tracked[attempt_id].run].append(attempt_id)
-        unwritten, concluded = [], []
-        for run, ids in by_run.items():
-            if not self._may(run):
-                unwritten += ids
-                continue
-            began = self._clock.now()
-            try:
-                batch: list[Event] = []
-                for attempt_id in ids:
-                    tracked = self.tracked[attempt_id]
-                    batch += events.get(attempt_id, ())
-                    batch += self._start(tracked, records.get(attempt_id, _NO_RECORD))
-                    if outcome := outcomes.get(attempt_id):
-                        outcome = attrs.evolve(
-                            outcome,
-                            tail=mask(tails.get(attempt_id, "")),
-                            detail=mask(outcome.detail),
-                        )
-                        status = (statuses or {}).get(attempt_id)
-                        where = {"node": status.node} if status and status.node else {}
-                        batch.append(self._conclude(run, tracked.entry, outcome) | where)
-                run.commit(batch)
-            except Exception as error:
-                run.log(f"News of the jobs cannot be recorded yet: {one_line(error)}")
-                setback = self._setbacks.setdefault(run, Backoff(self._clock, 1, 60))
-                setback.postpone(self._clock.now() - began)
-                unwritten += ids
-                continue
-            self._setbacks.pop(run, None)
-            for attempt_id in outcomes.keys() & ids:
-                concluded.append(self.tracked[attempt_id])
-                self.forget(attempt_id)
-            if batch:
-                self._changed(run)
-        self._release(concluded)
-        return unwritten
-
-    def _release(self, concluded: Collection[Tracked]) -> None:
-        try:
-            if concluded:
-                self._executor.release([tracked.attempt for tracked in concluded])
-        except Exception as error:
-            for run in {tracked.run for tracked in concluded}:
-                run.log(f"{self._executor.title} did not release ended jobs: {one_line(error)}")
-
-    def _start(self, tracked: Tracked, record: Record) -> list[Event]:
-        if not record.claimed or tracked.attempt.started is not None:
-            return []
-        key, now = tracked.entry.job.key, self._clock.now()
-        if record.started is None and record.exit_code is None:
-            return []  # the claim's content is still on its way
-        # The node's clock has whole seconds, and may differ from ours.
-        started = round(min(max(record.started or now, tracked.attempt.submitted), now), 3)
-        return [{"event": "started", "key": key, "node": record.node, "started": started}]
+    def _record(self, sightings: Collection[Sighting]) -> list[Sighting]:
+        written = self._recorder.record(sightings)
+        for sighting in written:
+            if sighting.outcome:
+                self.forget(sighting.tracked.attempt.id)
+        return written
 
     @contextlib.contextmanager
     def _guarded(self, part: str) -> Iterator[None]:
@@ -368,7 +294,8 @@ def stopping(key: str, cause: Cause, detail: str) -> Event:
     return {"event": "stopping", "key": key, "cause": cause.value, "detail": detail}
 
 
-_WAITING = (Phase.QUEUED, Phase.STUCK)
+def _is_waiting(status: Status | None) -> bool:
+    return status is not None and status.phase in (Phase.QUEUED, Phase.STUCK)
 
 
 def _is_live(status: Status | None) -> bool:
