@@ -59,7 +59,7 @@ def measure():
 
         with watcher():
             print("executables  submitter    told   exited   MiB  SOAP  queued")
-            for count, repeats in ((1, 9), (100, 5), (1000, 3)):
+            for count, repeats in ((1, 21), (100, 5), (1000, 3)):
                 names = ("bfabricPy", "bfsubmit")
                 rounds = [[trial(name, count) for name in names] for _ in range(repeats + 1)][1:]
                 rows = [
@@ -71,4 +71,4 @@ def measure():
                             count, name, *row
                         )
                     )
-                print(f"{'':11}  {rows[0][0] / rows[1][0]:.1f}× as fast")
+                print(f"{'':11}  {rows[0][0] / rows[1][0]:.2f}× as fast")

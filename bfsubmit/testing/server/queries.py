@@ -43,17 +43,19 @@ def find(database: Database, endpoint: str, query: etree._Element | None) -> lis
     found = _candidates(database, endpoint, wanted)
     for name, values in wanted.items():
         found = filter(_test(endpoint, name, values, numeric=known[name] == "long"), found)
-    return sorted(found, key=lambda record: -record.id)
+    return sorted(found, key=operator.attrgetter("id"), reverse=True)
 
 
 def _candidates(
     database: Database, endpoint: str, wanted: dict[str, list[str]]
 ) -> Iterable[Record]:
+    """Uses an index where there is one, and removes the fields that it has dealt with."""
     table = database.tables[endpoint]
     if "id" in wanted:
-        return [table[number] for number in _numbers(wanted["id"]) if number in table]
+        return [table[number] for number in _numbers(wanted.pop("id")) if number in table]
     if "cliententityid" in wanted and wanted.get("cliententityclass") == ["Workunit"]:
-        workunits = (Record("workunit", n) for n in _numbers(wanted["cliententityid"]) if n)
+        del wanted["cliententityclass"]
+        workunits = (Record("workunit", n) for n in _numbers(wanted.pop("cliententityid")) if n)
         return [
             job for workunit in workunits for job in database.jobs_of(workunit) if job.id in table
         ]
