@@ -1,12 +1,10 @@
-"""500 jobs that do nothing, on a real Grid Engine with four slots: pilot and plain array.
-
-The scheduler fills free slots once a second, so the array alone takes over two minutes.
-"""
+"""500 jobs that do nothing, on a real Grid Engine: four pilot agents, and an array on 64 slots."""
 
 import os
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 from unittest.mock import patch
 
 from bfsubmit import Job
@@ -14,7 +12,7 @@ from bfsubmit.executors import GridEngine, Pilot
 from bfsubmit.testing import Rig
 from tests.backends import Backend
 
-JOBS, SLOTS = 500, 4
+JOBS, AGENTS = 500, 4
 
 
 def seconds_on(executor):
@@ -28,11 +26,8 @@ def seconds_on(executor):
 
 
 def measure():
-    with (
-        Backend("gridengine", GE_SLOTS=SLOTS) as cluster,
-        patch.dict(os.environ, cluster.environment),
-    ):
-        array = seconds_on(GridEngine())
-        pilot = seconds_on(Pilot(runs_on=GridEngine(), agents=SLOTS))
+    with Backend("gridengine") as cluster, patch.dict(os.environ, cluster.environment):
+        executors = (GridEngine(), Pilot(runs_on=GridEngine(), agents=AGENTS))
+        array, pilot = (median(seconds_on(executor) for _ in range(3)) for executor in executors)
     print(f"{JOBS} no-op jobs as a plain array: {array:.1f} s")
-    print(f"through {SLOTS} pilot agents: {pilot:.1f} s, {array / pilot:.1f}× sooner")
+    print(f"through {AGENTS} pilot agents: {pilot:.1f} s, {array / pilot:.1f}× sooner")

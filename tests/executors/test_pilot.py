@@ -271,3 +271,16 @@ def test_agents_cannot_run_where_no_folder_is_shared(tmp_path):
     cloud = {"name": "aws-batch", "bucket": "bucket", "queue": "queue", "job_definition": "job"}
     with pytest.raises(ConfigError, match="cannot run on aws-batch"):
         Pilot(runs_on=cloud).settled(tmp_path)
+
+
+def test_task_whose_picker_died_is_run_all_the_same(tmp_path, monkeypatch):
+    submit = Pilot.submit
+
+    def picked_first(pilot, submission):
+        (Path(submission.folder) / "1/picked").touch()
+        return submit(pilot, submission)
+
+    monkeypatch.setattr(Pilot, "submit", picked_first)
+    rig = Rig(Pilot(runs_on=Local(), agents=1, idle=timedelta(seconds=1)), tmp_path / "state")
+    assert rig.finish(script("a", "true"))["a"].ok
+    assert len(rig["a"].attempts) == 1

@@ -21,11 +21,21 @@ announce() {
     echo "$1" >"$own/current" || exit 1
 }
 
+# Only a hint, which costs no process: without it, agents in step all start the same task's wrapper.
+pick() {
+    set -C
+    { true >"$1/picked"; } 2>/dev/null
+    set +C -- $?
+    return "$1"
+}
+
 command -v setsid >/dev/null || { echo "There is no setsid on the PATH." >&2; exit 1; }
 announce ''
 clock
-born=$now busy=$now
+born=$now busy=$now passed=''
 while [ $((now - busy)) -le "$2" ]; do
+    # Whoever picked a task that is still unclaimed on the next round may have died.
+    insist=$passed passed=''
     for ticket in "$root/pilot/tasks/$1".*; do
         [ -e "$ticket" ] || continue
         # CREW.TIME.NAME.SIZE
@@ -37,6 +47,10 @@ while [ $((now - busy)) -le "$2" ]; do
         while [ $((index += 1)) -le "$size" ]; do
             task=$root/$name/$index
             if [ -e "$task/claim" ] || [ ! -d "$task" ]; then continue; fi
+            if ! pick "$task" && [ -z "$insist" ]; then
+                open=yes passed=yes
+                continue
+            fi
             announce "$name/$index"
             setsid /bin/sh "$here/tether.sh" "$root/$name" "$index" "$id" $$ </dev/null
             announce ''
