@@ -30,6 +30,12 @@ def commands(bfabric, count):
         yield "resubmit", seconds("resubmit", job)
     bfsubmit("cancel", *workunit)
     yield "register", seconds("register")
+    bfabric.create_submitter("bfsubmit")
+    started = bfabric.add_workunit(["#!/bin/sh\n"] * count).submit_job
+    with watcher():
+        yield "master -j", seconds("master", "-j", started.id)
+    assert started.status == "running"
+    bfsubmit("cancel", started.id)
 
     start = time.perf_counter()
     bfabric.client.workunit(run.workunit.id)
@@ -48,3 +54,4 @@ def measure():
     print(f"{'executables':24}", *(f"{count:8}" for count in SIZES))
     for name in columns[0]:
         print(f"{name:24}", *(f"{column[name]:6.2f} s" for column in columns))
+    print(f"demo, whose jobs sleep for 2 s: {bfsubmit('demo').seconds:.1f} s")
