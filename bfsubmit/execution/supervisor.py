@@ -1,12 +1,11 @@
 """The one loop that submits, watches, retries and cancels, for any number of runs."""
 
-import traceback
 from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
 from bfsubmit.clock import Backoff, Clock
-from bfsubmit.errors import BfsubmitError, one_line
+from bfsubmit.errors import for_the_log
 from bfsubmit.execution import retry
 from bfsubmit.execution.dispatcher import Dispatcher
 from bfsubmit.execution.entry import Entry, Result
@@ -147,8 +146,7 @@ class Supervisor:
                 self._dispatcher.recount(run)
             self._dispatcher.dispatch(run)
         except Exception as error:
-            expected = isinstance(error, BfsubmitError | OSError)
-            run.log(f"Cannot submit: {one_line(error) if expected else traceback.format_exc()}")
+            run.log(f"Cannot submit: {for_the_log(error)}")
             self._faults.setdefault(run.id, Backoff(self._clock, 1, 60)).postpone()
         else:
             self._faults.pop(run.id, None)

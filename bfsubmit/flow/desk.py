@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import attrs
 
 from bfsubmit.bfabric.entities import Workunit
 from bfsubmit.clock import Backoff
-from bfsubmit.errors import BfsubmitError, Unavailable, one_line
+from bfsubmit.errors import Unavailable, for_the_log, one_line
 from bfsubmit.execution.entry import Result
 from bfsubmit.execution.journal import Damaged
 from bfsubmit.execution.run import Run
@@ -101,7 +100,8 @@ class Desk:
         """Nothing waits to be opened or reported. Otherwise the next turn sees to it."""
         if has_news(run):
             self._courier.hasten(run)
-        return not has_news(run) and run.id not in self._site.state.requests()
+            return False
+        return run.id not in self._site.state.requests()
 
     def _may(self, item: str) -> bool:
         """Whether B-Fabric may be asked about this item now."""
@@ -122,7 +122,7 @@ class Desk:
                     2 * spent
                 )
             if str(error) != str(self.outage):
-                text = f"Work with B-Fabric is put off, and nothing is lost. {_described(error)}"
+                text = f"Work with B-Fabric is put off, and nothing is lost. {for_the_log(error)}"
                 log.warning("%s", mask(text))
                 for run in self.runs.values():
                     run.log(text)
@@ -133,7 +133,7 @@ class Desk:
         self._reconnect.reset()
 
     def _set_back(self, run: Run, error: BaseException) -> None:
-        run.log(f"This will be tried again: {_described(error)}")
+        run.log(f"This will be tried again: {for_the_log(error)}")
         log.warning("Run %s: %s", run.id, mask(one_line(error)))
         self._setbacks.setdefault(run.id, Backoff(self._site.clock, 1, 300)).postpone()
 
@@ -214,8 +214,9 @@ class Desk:
         # What has ended must be in B-Fabric first, since B-Fabric says what is left to run.
         if has_news(run):
             self._courier.hasten(run)
+            return False
         cancelled = any(submit.failure for submit in ledger.open_submits(run))
-        if has_news(run) or cancelled or not self._may(run.id):
+        if cancelled or not self._may(run.id):
             return False
         opening = Opening(self._site, self.supervisor, run, request)
         with self._asking_bfabric(run.id):
@@ -270,8 +271,3 @@ class Desk:
         except FAULTS as error:
             run.log(f"should_retry failed, so the job is not run again: {explain(run, error)}")
             return False
-
-
-def _described(error: BaseException) -> str:
-    expected = isinstance(error, BfsubmitError | OSError)
-    return one_line(error) if expected else "".join(traceback.format_exception(error))
